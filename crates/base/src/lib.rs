@@ -1,0 +1,14 @@
+//! The vocabulary that every layer shares: element types, symbolic dimensions, host tensors and targets.
+//!
+//! It knows nothing of graphs, kernels, files or devices.
+
+mod dim;
+mod dtype;
+mod target;
+mod tensor;
+
+pub use dim::{Atom, Dim, Requirement, Shape, Symbol, Term, contiguous_strides, display_shape, element_count};
+pub use dtype::{DType, Element};
+pub use half::{bf16, f16};
+pub use target::{CpuCaches, CpuLevel};
+pub use tensor::{Tensor, TensorError};

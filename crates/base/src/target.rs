@@ -1,0 +1,63 @@
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+/// An instruction set that CPU code is compiled for, worst first.
+/// Modules store the position of a variant: add new ones last.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum CpuLevel {
+    /// SSE2: every x86-64 processor.
+    X86_64,
+    /// AVX2 and FMA.
+    X86_64V3,
+    /// AVX-512 F, BW, CD, DQ and VL.
+    X86_64V4,
+}
+
+impl CpuLevel {
+    pub const ALL: [CpuLevel; 3] = [CpuLevel::X86_64, CpuLevel::X86_64V3, CpuLevel::X86_64V4];
+
+    /// The name that `--target` takes, which is also LLVM's.
+    pub fn name(self) -> &'static str {
+        match self {
+            CpuLevel::X86_64 => "x86-64",
+            CpuLevel::X86_64V3 => "x86-64-v3",
+            CpuLevel::X86_64V4 => "x86-64-v4",
+        }
+    }
+
+    /// How many `f32` one vector register holds.
+    pub fn lanes(self) -> usize {
+        match self {
+            CpuLevel::X86_64 => 4,
+            CpuLevel::X86_64V3 => 8,
+            CpuLevel::X86_64V4 => 16,
+        }
+    }
+
+    pub fn vector_registers(self) -> usize {
+        if self == CpuLevel::X86_64V4 { 32 } else { 16 }
+    }
+
+    pub fn has_fma(self) -> bool {
+        self != CpuLevel::X86_64
+    }
+
+    /// What to plan for when the machine is not at hand: the smaller of the common sizes.
+    pub fn typical_caches(self) -> CpuCaches {
+        CpuCaches { l1_bytes: 32 << 10, l2_bytes: if self == CpuLevel::X86_64V4 { 1 << 20 } else { 512 << 10 } }
+    }
+}
+
+impl fmt::Display for CpuLevel {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
+    }
+}
+
+/// One core's data caches. They affect speed, never whether code can run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct CpuCaches {
+    pub l1_bytes: usize,
+    pub l2_bytes: usize,
+}

@@ -1,0 +1,24 @@
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Messages leave out the node: whoever knows its name in the user's model adds it.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Error {
+    /// The model, or the data given to it, is wrong.
+    #[error("{0}")]
+    Invalid(String),
+    /// The model is valid, but Kernway cannot compile it.
+    #[error("{0}")]
+    Unsupported(String),
+    /// A stated limit is passed.
+    #[error("{0}")]
+    Limit(String),
+}
+
+impl From<kernway_base::TensorError> for Error {
+    fn from(error: kernway_base::TensorError) -> Error {
+        match error {
+            kernway_base::TensorError::TooLarge { .. } => Error::Limit(error.to_string()),
+            _ => Error::Invalid(error.to_string()),
+        }
+    }
+}

@@ -1,0 +1,13 @@
+//! The tensor graph: a few operators with one result each, their types, and a plain interpreter of them.
+//!
+//! It knows no file format and no device.
+
+mod build;
+mod error;
+mod graph;
+mod infer;
+mod op;
+
+pub use error::{Error, Result};
+pub use graph::{Graph, Node, NodeId, Port, TensorType};
+pub use op::{BinaryOp, Op, Packed, PoolOp, ReduceOp, UnaryOp, Window};

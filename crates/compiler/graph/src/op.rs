@@ -1,0 +1,208 @@
+use kernway_base::{DType, Dim, Shape, Tensor};
+
+/// What a node computes.
+///
+/// Elementwise inputs have one rank, and each extent equals the result's or is 1. Images are channels-last,
+/// `[batch, height, width, channels]`; a 1-D signal is an image of height 1.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Op {
+    /// The model's input at this position.
+    Input(usize),
+    Constant(Tensor),
+    /// A small `i64` tensor whose elements are computed from free dimensions.
+    Dims {
+        shape: Vec<usize>,
+        values: Vec<Dim>,
+    },
+    /// `0, 1, 2, …` as `i64`, of rank 1.
+    Iota(Dim),
+
+    Unary(UnaryOp),
+    Binary(BinaryOp),
+    /// Inputs: condition, value if true, value if false.
+    Select,
+    /// Float to integer truncates and saturates, with NaN as 0; integer to integer wraps; to `bool` is `!= 0`.
+    Cast(DType),
+    /// Takes `i64` indices in `-extent..extent` to `0..extent`. Any other index fails the run.
+    WrapIndex {
+        extent: Dim,
+    },
+
+    Reshape(Shape),
+    /// Result axis `i` is input axis `permutation[i]`.
+    Transpose(Vec<usize>),
+    /// Repeats axes of extent 1. The rank stays.
+    Expand(Shape),
+    /// Element `i` of an axis is the input's `start + i * step`, which must exist. Steps may be negative.
+    Slice {
+        starts: Vec<Dim>,
+        steps: Vec<i64>,
+        shape: Shape,
+    },
+    /// Inputs: data, and one element of the same rank to fill with. Amounts are not negative.
+    Pad {
+        before: Vec<Dim>,
+        after: Vec<Dim>,
+    },
+    Concat {
+        axis: usize,
+    },
+    /// Inputs: data, and `i64` indices whose axes replace `axis`. An index outside `0..extent` yields zero.
+    Gather {
+        axis: usize,
+    },
+
+    /// Reduced axes, which are sorted, stay with extent 1.
+    Reduce {
+        op: ReduceOp,
+        axes: Vec<usize>,
+    },
+    /// Inclusive running sum.
+    CumSum {
+        axis: usize,
+    },
+    /// Over the last axis.
+    Softmax,
+    /// `(x - mean) / sqrt(variance + epsilon)` over the last axis. Scale and bias are separate nodes.
+    LayerNorm {
+        epsilon_bits: u32,
+    },
+    /// `[.., m, k] × [.., k, n]`, of one rank; leading axes broadcast like elementwise inputs.
+    MatMul,
+    /// Inputs: image, and weights `[kernel height, kernel width, input channels / groups, output channels]`.
+    /// Padding is zero. A bias is a separate node.
+    Conv {
+        window: Window,
+        groups: usize,
+    },
+    /// Padding takes no part.
+    Pool {
+        op: PoolOp,
+        window: Window,
+    },
+    /// `softmax(scale · q kᵀ + bias) v`.
+    ///
+    /// Inputs: `q [batch, queries, heads, d]`, `k [batch, keys, heads, d]`, `v [batch, keys, heads, dv]` and an optional
+    /// bias that broadcasts to `[batch, heads, queries, keys]`. The result is `[batch, queries, heads, dv]`.
+    /// With `nan_to_zero`, weights that would be NaN (as in a row masked wholly with -inf) are zero.
+    Attention {
+        scale_bits: u32,
+        nan_to_zero: bool,
+    },
+
+    /// Made only when a graph is prepared for a target.
+    Packed(Packed),
+}
+
+/// `Not` takes `bool`, `Neg` and `Abs` any number, and the rest floats.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum UnaryOp {
+    Not,
+    Neg,
+    Abs,
+    Floor,
+    Ceil,
+    /// Halves go to the even neighbour.
+    Round,
+    Sqrt,
+    Exp,
+    Log,
+    Sin,
+    Cos,
+    Tanh,
+    Erf,
+    Sigmoid,
+    /// `x/2 · (1 + erf(x/√2))`.
+    Gelu,
+    /// `x/2 · (1 + tanh(√(2/π) · (x + 0.044715 x³)))`.
+    GeluTanh,
+}
+
+/// Both inputs have one type. Integer arithmetic wraps.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum BinaryOp {
+    Add,
+    Sub,
+    Mul,
+    /// On integers, rounds toward zero; a zero divisor fails the run.
+    Div,
+    /// The remainder of integer `Div`.
+    Rem,
+    /// Floats only.
+    Pow,
+    /// NaN if either input is.
+    Min,
+    Max,
+    /// On `bool`, or on the bits of integers.
+    And,
+    Or,
+    Xor,
+    Equal,
+    Less,
+    LessOrEqual,
+}
+
+/// Over no elements: 0, NaN, 1, the type's lowest value (-inf for floats) and its highest.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum ReduceOp {
+    Sum,
+    /// Floats only.
+    Mean,
+    Product,
+    Max,
+    Min,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum PoolOp {
+    Max,
+    Sum,
+}
+
+/// A sliding window; each pair is height, then width.
+///
+/// Tap `t` of output `o` reads `o * stride + t * dilation - pad_before`. Whatever lies outside the image is padding.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Window {
+    pub kernel: [usize; 2],
+    pub strides: [usize; 2],
+    pub dilations: [usize; 2],
+    pub pad_before: [Dim; 2],
+    pub output: [Dim; 2],
+}
+
+/// Contractions whose right side is cut into panels, `[.., panels, k, panel width]`, and the transforms around them.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Packed {
+    MatMul {
+        columns: Dim,
+    },
+    /// Weights are `[groups, panels, kernel height · kernel width · input channels / groups, panel width]`.
+    Conv {
+        window: Window,
+        channels: usize,
+    },
+    /// An image to `[(tile + 2)², batch, tile rows, tile columns, channels]`, for a 3×3 window.
+    WinogradInput {
+        window: Window,
+        tile: usize,
+    },
+    /// The products, in the shape that `WinogradInput` gives, back to an image.
+    WinogradOutput {
+        output: [Dim; 2],
+        tile: usize,
+    },
+}
+
+impl Op {
+    /// Whether each element of the result depends only on the inputs' elements at the same place.
+    pub fn is_elementwise(&self) -> bool {
+        matches!(self, Op::Unary(_) | Op::Binary(_) | Op::Select | Op::Cast(_) | Op::WrapIndex { .. })
+    }
+}
+
+impl BinaryOp {
+    pub fn is_comparison(self) -> bool {
+        matches!(self, BinaryOp::Equal | BinaryOp::Less | BinaryOp::LessOrEqual)
+    }
+}

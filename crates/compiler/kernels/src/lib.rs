@@ -1,0 +1,1 @@
+//! Fusion and the templates that write kernels.

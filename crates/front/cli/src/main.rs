@@ -1,0 +1,2 @@
+//! The kernway command.
+fn main() {}

@@ -1,0 +1,1 @@
+//! Compile ONNX models to native code and run them.

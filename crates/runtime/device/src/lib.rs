@@ -1,0 +1,1 @@
+//! The contract between the executor and a device.

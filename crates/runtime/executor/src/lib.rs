@@ -1,0 +1,1 @@
+//! Runs a module on a device.

@@ -1,0 +1,2 @@
+//! Set-up, tests, lints and benchmarks.
+fn main() {}
