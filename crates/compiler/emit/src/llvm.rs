@@ -1,0 +1,189 @@
+//! LLVM's C API, opened at run time.
+#![allow(unsafe_code)]
+
+use std::ffi::{CStr, CString, c_char, c_int, c_uint, c_void};
+use std::path::{Path, PathBuf};
+use std::ptr::null_mut;
+use std::sync::OnceLock;
+
+use kernway_base::CpuLevel;
+use libloading::Library;
+
+use crate::{Error, Result, locate};
+
+const TRIPLE: &CStr = c"x86_64-unknown-linux-gnu";
+/// Templates choose loops and vectors, so LLVM only tidies up. No pass here can introduce a library call.
+const PASSES: &CStr = c"function(sroa,early-cse,instcombine<no-verify-fixpoint>,simplifycfg,loop-mssa(licm),early-cse)";
+/// Before LLVM 18 `instcombine` took no such option.
+const OLD_PASSES: &CStr = c"function(sroa,early-cse,instcombine,simplifycfg,loop-mssa(licm),early-cse)";
+const OPTIMIZE_DEFAULT: c_int = 2;
+const RELOCATE_PIC: c_int = 2;
+const CODE_MODEL_SMALL: c_int = 3;
+
+#[derive(Clone, Copy)]
+pub(crate) enum Output {
+    Assembly = 0,
+    Object = 1,
+}
+
+type Handle = *mut c_void;
+type Message = *mut *mut c_char;
+
+macro_rules! api {
+    ($($field:ident = $symbol:literal ($($argument:ty),*) $(-> $result:ty)?;)*) => {
+        struct Api {
+            $($field: unsafe extern "C" fn($($argument),*) $(-> $result)?,)*
+        }
+
+        impl Api {
+            fn find(library: &Library) -> Result<Api, libloading::Error> {
+                // SAFETY: each type is the function's declaration in LLVM's stable C API, and the library stays open.
+                unsafe { Ok(Api { $($field: *library.get($symbol)?,)* }) }
+            }
+        }
+    };
+}
+
+api! {
+    init_target_info = "LLVMInitializeX86TargetInfo"();
+    init_target = "LLVMInitializeX86Target"();
+    init_target_mc = "LLVMInitializeX86TargetMC"();
+    init_printer = "LLVMInitializeX86AsmPrinter"();
+    create_context = "LLVMContextCreate"() -> Handle;
+    dispose_context = "LLVMContextDispose"(Handle);
+    create_buffer = "LLVMCreateMemoryBufferWithMemoryRangeCopy"(*const c_char, usize, *const c_char) -> Handle;
+    buffer_start = "LLVMGetBufferStart"(Handle) -> *const u8;
+    buffer_size = "LLVMGetBufferSize"(Handle) -> usize;
+    dispose_buffer = "LLVMDisposeMemoryBuffer"(Handle);
+    parse = "LLVMParseIRInContext"(Handle, Handle, *mut Handle, Message) -> c_int;
+    find_target = "LLVMGetTargetFromTriple"(*const c_char, *mut Handle, Message) -> c_int;
+    create_machine = "LLVMCreateTargetMachine"(Handle, *const c_char, *const c_char, *const c_char, c_int, c_int, c_int) -> Handle;
+    dispose_machine = "LLVMDisposeTargetMachine"(Handle);
+    create_layout = "LLVMCreateTargetDataLayout"(Handle) -> Handle;
+    set_layout = "LLVMSetModuleDataLayout"(Handle, Handle);
+    dispose_layout = "LLVMDisposeTargetData"(Handle);
+    create_options = "LLVMCreatePassBuilderOptions"() -> Handle;
+    dispose_options = "LLVMDisposePassBuilderOptions"(Handle);
+    run_passes = "LLVMRunPasses"(Handle, *const c_char, Handle, Handle) -> Handle;
+    error_message = "LLVMGetErrorMessage"(Handle) -> *mut c_char;
+    dispose_error_message = "LLVMDisposeErrorMessage"(*mut c_char);
+    emit = "LLVMTargetMachineEmitToMemoryBuffer"(Handle, Handle, c_int, Message, *mut Handle) -> c_int;
+    dispose_message = "LLVMDisposeMessage"(*mut c_char);
+}
+
+/// The process's LLVM. Each compile has its own context, so any number can run at once.
+pub struct Llvm {
+    pub path: PathBuf,
+    /// Major, minor and patch; `None` before LLVM 16, which cannot say.
+    pub version: Option<[u32; 3]>,
+    api: Api,
+    _library: Library,
+}
+
+/// An LLVM object and the function that frees it.
+struct Owned(Handle, unsafe extern "C" fn(Handle));
+
+impl Drop for Owned {
+    fn drop(&mut self) {
+        // SAFETY: it is built only from a new object and that object's own disposer.
+        unsafe { (self.1)(self.0) }
+    }
+}
+
+impl Llvm {
+    pub fn get() -> Result<&'static Llvm> {
+        static OPENED: OnceLock<Result<Llvm>> = OnceLock::new();
+        OPENED.get_or_init(Llvm::search).as_ref().map_err(Error::clone)
+    }
+
+    fn search() -> Result<Llvm> {
+        let mut tried = Vec::new();
+        for path in locate::candidates() {
+            match Llvm::open(&path) {
+                Ok(llvm) => return Ok(llvm),
+                Err(cause) if path.components().count() > 1 => {
+                    let detail = std::error::Error::source(&cause).map_or(cause.to_string(), ToString::to_string);
+                    tried.push(format!("tried {}: {detail}", path.display()));
+                }
+                Err(_) => {}
+            }
+        }
+        if tried.is_empty() {
+            tried.push(
+                "none was found through KERNWAY_LLVM, LLVM_CONFIG, the Rust toolchain or the system's libraries".into(),
+            );
+        }
+        Err(Error::NoLlvm { tried })
+    }
+
+    fn open(path: &Path) -> Result<Llvm, libloading::Error> {
+        // SAFETY: the path is LLVM by its name or by the user's word, and LLVM's initialisers have no preconditions.
+        let library = unsafe { Library::new(path) }?;
+        let api = Api::find(&library)?;
+        // SAFETY: these take no arguments, or three integers to fill; `get` runs them on one thread.
+        let version = unsafe {
+            [api.init_target_info, api.init_target, api.init_target_mc, api.init_printer]
+                .iter()
+                .for_each(|init| init());
+            let query = library.get::<unsafe extern "C" fn(*mut c_uint, *mut c_uint, *mut c_uint)>("LLVMGetVersion");
+            query.ok().map(|query| {
+                let [mut major, mut minor, mut patch] = [0; 3];
+                query(&raw mut major, &raw mut minor, &raw mut patch);
+                [major, minor, patch]
+            })
+        };
+        Ok(Llvm { path: path.to_owned(), version, api, _library: library })
+    }
+
+    pub(crate) fn compile(&self, ir: &str, level: CpuLevel, output: Output) -> Result<Vec<u8>, String> {
+        let api = &self.api;
+        let cpu = CString::new(level.name()).map_err(|error| error.to_string())?;
+        let passes = if self.version.is_some_and(|[major, ..]| major >= 18) { PASSES } else { OLD_PASSES };
+        let (mut module, mut target, mut result, mut message) = (null_mut(), null_mut(), null_mut(), null_mut());
+        // SAFETY: every handle comes from the call before it, and is used only if that call succeeded. Parsing takes
+        // over the text buffer; the context, dropped last, frees the module; the result is copied before it is freed.
+        unsafe {
+            let context = Owned((api.create_context)(), api.dispose_context);
+            let text = (api.create_buffer)(ir.as_ptr().cast(), ir.len(), c"kernel".as_ptr());
+            if (api.parse)(context.0, text, &raw mut module, &raw mut message) != 0
+                || (api.find_target)(TRIPLE.as_ptr(), &raw mut target, &raw mut message) != 0
+            {
+                return Err(take_message(message, api.dispose_message));
+            }
+            let (features, triple) = (c"".as_ptr(), TRIPLE.as_ptr());
+            let machine = (api.create_machine)(
+                target,
+                triple,
+                cpu.as_ptr(),
+                features,
+                OPTIMIZE_DEFAULT,
+                RELOCATE_PIC,
+                CODE_MODEL_SMALL,
+            );
+            let machine = Owned(machine, api.dispose_machine);
+            let layout = Owned((api.create_layout)(machine.0), api.dispose_layout);
+            (api.set_layout)(module, layout.0);
+            let options = Owned((api.create_options)(), api.dispose_options);
+            let error = (api.run_passes)(module, passes.as_ptr(), machine.0, options.0);
+            if !error.is_null() {
+                return Err(take_message((api.error_message)(error), api.dispose_error_message));
+            }
+            if (api.emit)(machine.0, module, output as c_int, &raw mut message, &raw mut result) != 0 {
+                return Err(take_message(message, api.dispose_message));
+            }
+            let result = Owned(result, api.dispose_buffer);
+            Ok(std::slice::from_raw_parts((api.buffer_start)(result.0), (api.buffer_size)(result.0)).to_vec())
+        }
+    }
+}
+
+/// # Safety
+/// `message` is a C string from LLVM that `dispose` frees.
+unsafe fn take_message(message: *mut c_char, dispose: unsafe extern "C" fn(*mut c_char)) -> String {
+    // SAFETY: as the caller promises; it is copied before it is freed.
+    unsafe {
+        let text = CStr::from_ptr(message).to_string_lossy().into_owned();
+        dispose(message);
+        text
+    }
+}

@@ -1,0 +1,210 @@
+use kernway_base::{CpuLevel, DType};
+use kernway_kir::{BinaryOp, Expr, Type, UnaryOp, Value};
+
+use super::{Printer, ZEROS, element_name, memory_type, suffix, type_name};
+
+impl Printer<'_> {
+    /// Prints what computes `expr`, and returns the spelling of its result.
+    pub(super) fn expression(&mut self, expr: &Expr, ty: Type) -> String {
+        let name = type_name(ty);
+        match *expr {
+            Expr::Buffer(position) => self.argument(position, "ptr"),
+            Expr::Symbol(symbol) => self.argument(self.kernel.buffers + symbol, "i64"),
+            Expr::Scratch => "%scratch".into(),
+            Expr::Task => "%task".into(),
+            Expr::Constant(bits) => constant(ty, |_| bits),
+            Expr::LaneIndex => constant(ty, |lane| lane as u64),
+            Expr::Get(variable) => self.assign(format!("load {name}, ptr %x{}", variable.0)),
+            Expr::Unary(op, value) => self.unary(op, value, ty),
+            Expr::Binary(op, left, right) => self.binary(op, left, right),
+            Expr::MulAdd(a, b, c) => {
+                self.call(&name, &format!("fmuladd.{}", suffix(ty)), &[&self.typed(a), &self.typed(b), &self.typed(c)])
+            }
+            Expr::Select { condition, then, otherwise } => self.assign(format!(
+                "select {}, {}, {}",
+                self.typed(condition),
+                self.typed(then),
+                self.typed(otherwise)
+            )),
+            Expr::Cast(value) => self.cast(value, ty),
+            Expr::Reinterpret(value) => self.assign(format!("bitcast {} to {name}", self.typed(value))),
+            Expr::Splat(value) => {
+                let first = self.assign(format!("insertelement {name} poison, {}, i32 0", self.typed(value)));
+                self.assign(format!(
+                    "shufflevector {name} {first}, {name} poison, <{} x i32> zeroinitializer",
+                    ty.lanes()
+                ))
+            }
+            Expr::Vector(ref lanes) => lanes.iter().enumerate().fold("poison".into(), |vector, (lane, &value)| {
+                self.assign(format!("insertelement {name} {vector}, {}, i32 {lane}", self.typed(value)))
+            }),
+            Expr::Shuffle { source, ref lanes } if lanes.len() == 1 => {
+                self.assign(format!("extractelement {}, i32 {}", self.typed(source), lanes[0]))
+            }
+            Expr::Shuffle { source, ref lanes } => {
+                let picks = Type::vector(DType::I32, lanes.len());
+                let picks = format!("{} {}", type_name(picks), constant(picks, |lane| lanes[lane].into()));
+                let unused = type_name(self.kernel.type_of(source));
+                self.assign(format!("shufflevector {}, {unused} poison, {picks}", self.typed(source)))
+            }
+            Expr::Offset { pointer, index, scale } => {
+                self.assign(format!("getelementptr i{}, {}, {}", scale * 8, self.typed(pointer), self.typed(index)))
+            }
+            Expr::Load { pointer, mask } => {
+                let loaded = self.load(pointer, mask, memory_type(ty));
+                self.narrow_bools(loaded, ty)
+            }
+            Expr::Gather { pointer, indices, mask } => {
+                let (stored, lanes) = (memory_type(ty), ty.lanes());
+                let element = element_name(stored.dtype());
+                let places =
+                    self.assign(format!("getelementptr {element}, {}, {}", self.typed(pointer), self.typed(indices)));
+                let intrinsic = format!("masked.gather.{}.v{lanes}p0", suffix(stored));
+                let loaded = self.masked_read(&intrinsic, &format!("<{lanes} x ptr> {places}"), mask, stored);
+                self.narrow_bools(loaded, ty)
+            }
+        }
+    }
+
+    fn argument(&mut self, position: u32, ty: &str) -> String {
+        let slot = self.assign(format!("getelementptr i64, ptr %arguments, i64 {position}"));
+        self.assign(format!("load {ty}, ptr {slot}, !invariant.load !0"))
+    }
+
+    fn load(&mut self, pointer: Value, mask: Option<Value>, ty: Type) -> String {
+        let mut pointer = self.typed(pointer);
+        if let Some(mask) = mask {
+            if self.kernel.type_of(mask).lanes() > 1 {
+                return self.masked_read(&format!("masked.load.{}.p0", suffix(ty)), &pointer, mask, ty);
+            }
+            self.declarations.insert(ZEROS.into());
+            pointer = format!("ptr {}", self.assign(format!("select {}, {pointer}, ptr @zeros", self.typed(mask))));
+        }
+        self.assign(format!("load {}, {pointer}, align {}", type_name(ty), ty.dtype().size()))
+    }
+
+    fn masked_read(&mut self, intrinsic: &str, place: &str, mask: Value, ty: Type) -> String {
+        let (name, align) = (type_name(ty), format!("i32 {}", ty.dtype().size()));
+        self.call(&name, intrinsic, &[place, &align, &self.typed(mask), &format!("{name} zeroinitializer")])
+    }
+
+    fn narrow_bools(&mut self, loaded: String, ty: Type) -> String {
+        if ty.dtype() != DType::Bool {
+            return loaded;
+        }
+        self.assign(format!("icmp ne {} {loaded}, zeroinitializer", type_name(memory_type(ty))))
+    }
+
+    fn unary(&mut self, op: UnaryOp, value: Value, ty: Type) -> String {
+        let operand = self.typed(value);
+        let intrinsic = match op {
+            UnaryOp::Not => return self.assign(format!("xor {operand}, {}", constant(ty, |_| 1))),
+            UnaryOp::Neg => return self.assign(format!("fneg {operand}")),
+            UnaryOp::Floor | UnaryOp::Round if self.level == CpuLevel::X86_64 => {
+                return self.round_by_adding(op, value, ty);
+            }
+            UnaryOp::Abs => "fabs",
+            UnaryOp::Sqrt => "sqrt",
+            UnaryOp::Floor => "floor",
+            UnaryOp::Round => "roundeven",
+        };
+        self.call(&type_name(ty), &format!("{intrinsic}.{}", suffix(ty)), &[&operand])
+    }
+
+    /// SSE2 has no rounding instruction, and LLVM would call the C library. Adding 2^mantissa drops the fraction.
+    fn round_by_adding(&mut self, op: UnaryOp, value: Value, ty: Type) -> String {
+        let float = |number: f64| {
+            constant(ty, |_| if ty.dtype() == DType::F32 { (number as f32).to_bits().into() } else { number.to_bits() })
+        };
+        let magic = float(if ty.dtype() == DType::F32 { 2f64.powi(23) } else { 2f64.powi(52) });
+        let (name, mask, x) = (type_name(ty), type_name(Type::vector(DType::Bool, ty.lanes())), self.typed(value));
+        let size = self.unary(UnaryOp::Abs, value, ty);
+        let shifted = self.assign(format!("fadd {name} {size}, {magic}"));
+        let whole = self.assign(format!("fsub {name} {shifted}, {magic}"));
+        let signed = self.call(&name, &format!("copysign.{}", suffix(ty)), &[&format!("{name} {whole}"), &x]);
+        let has_fraction = self.assign(format!("fcmp olt {name} {size}, {magic}"));
+        let nearest = self.assign(format!("select {mask} {has_fraction}, {name} {signed}, {x}"));
+        if op == UnaryOp::Round {
+            return nearest;
+        }
+        let went_up = self.assign(format!("fcmp olt {x}, {nearest}"));
+        let below = self.assign(format!("fsub {name} {nearest}, {}", float(1.0)));
+        self.assign(format!("select {mask} {went_up}, {name} {below}, {name} {nearest}"))
+    }
+
+    fn binary(&mut self, op: BinaryOp, left: Value, right: Value) -> String {
+        let ty = self.kernel.type_of(left);
+        let [float, signed, unsigned] = match op {
+            BinaryOp::Add => ["fadd", "add", "add"],
+            BinaryOp::Sub => ["fsub", "sub", "sub"],
+            BinaryOp::Mul => ["fmul", "mul", "mul"],
+            BinaryOp::Div => ["fdiv", "sdiv", "udiv"],
+            BinaryOp::Rem => ["frem", "srem", "urem"],
+            BinaryOp::And => ["and"; 3],
+            BinaryOp::Or => ["or"; 3],
+            BinaryOp::Xor => ["xor"; 3],
+            BinaryOp::ShiftLeft => ["shl"; 3],
+            BinaryOp::ShiftRight => ["ashr", "ashr", "lshr"],
+            BinaryOp::Equal => ["fcmp oeq", "icmp eq", "icmp eq"],
+            BinaryOp::Less | BinaryOp::Min => ["fcmp olt", "icmp slt", "icmp ult"],
+            BinaryOp::LessOrEqual => ["fcmp ole", "icmp sle", "icmp ule"],
+            BinaryOp::Max => ["fcmp ogt", "icmp sgt", "icmp ugt"],
+        };
+        let instruction = match ty.dtype() {
+            dtype if dtype.is_float() => float,
+            dtype if dtype.is_signed_int() => signed,
+            _ => unsigned,
+        };
+        let result = self.assign(format!("{instruction} {}, {}", self.typed(left), self.spelled(right)));
+        if !matches!(op, BinaryOp::Min | BinaryOp::Max) {
+            return result;
+        }
+        let mask = type_name(Type::vector(DType::Bool, ty.lanes()));
+        self.assign(format!("select {mask} {result}, {}, {}", self.typed(left), self.typed(right)))
+    }
+
+    fn cast(&mut self, value: Value, to: Type) -> String {
+        let (from, operand) = (self.kernel.type_of(value), self.typed(value));
+        let (source, target) = (from.dtype(), to.dtype());
+        let instruction = match (source.is_float(), target.is_float()) {
+            _ if type_name(from) == type_name(to) => return self.spelled(value).to_owned(),
+            (true, _) if target == DType::Bool => return self.assign(format!("fcmp une {operand}, zeroinitializer")),
+            (false, _) if target == DType::Bool => return self.assign(format!("icmp ne {operand}, zeroinitializer")),
+            (true, false) => {
+                let intrinsic = if target.is_signed_int() { "fptosi" } else { "fptoui" };
+                return self.call(
+                    &type_name(to),
+                    &format!("{intrinsic}.sat.{}.{}", suffix(to), suffix(from)),
+                    &[&operand],
+                );
+            }
+            (true, true) if target.size() > source.size() => "fpext",
+            (true, true) => "fptrunc",
+            (false, true) if source.is_signed_int() => "sitofp",
+            (false, true) => "uitofp",
+            (false, false) if target.size() < source.size() => "trunc",
+            (false, false) if source.is_signed_int() => "sext",
+            (false, false) => "zext",
+        };
+        self.assign(format!("{instruction} {operand} to {}", type_name(to)))
+    }
+}
+
+fn constant(ty: Type, bits_in_lane: impl Fn(usize) -> u64) -> String {
+    let scalar = |bits: u64| match ty.dtype() {
+        DType::Bool => (bits != 0).to_string(),
+        // LLVM spells every float as the bits of the equal double.
+        DType::F32 => format!("0x{:016X}", f64::from(f32::from_bits(bits as u32)).to_bits()),
+        DType::F64 => format!("0x{bits:016X}"),
+        integer => {
+            let unused = 64 - 8 * integer.size();
+            (((bits << unused) as i64) >> unused).to_string()
+        }
+    };
+    if ty.lanes() == 1 {
+        return scalar(bits_in_lane(0));
+    }
+    let element = element_name(ty.dtype());
+    let lanes: Vec<_> = (0..ty.lanes()).map(|lane| format!("{element} {}", scalar(bits_in_lane(lane)))).collect();
+    format!("<{}>", lanes.join(", "))
+}

@@ -1,0 +1,192 @@
+//! Prints a kernel as LLVM IR that any LLVM from 15 on reads.
+
+mod expression;
+
+use std::collections::BTreeSet;
+use std::fmt::Write;
+
+use kernway_base::{CpuLevel, DType};
+use kernway_kir::{Cache, Kernel, Stmt, Type, Value};
+
+/// Masked-off scalar loads read from here instead. It covers the widest vector.
+const ZEROS: &str = "@zeros = private unnamed_addr constant [512 x i8] zeroinitializer, align 64";
+
+pub fn print_llvm_ir(kernel: &Kernel, level: CpuLevel) -> String {
+    let mut printer = Printer {
+        kernel,
+        level,
+        text: String::new(),
+        spellings: (0..kernel.values.len()).map(|value| format!("%v{value}")).collect(),
+        declarations: BTreeSet::new(),
+        names: 0,
+    };
+    for (variable, &ty) in kernel.variables.iter().enumerate() {
+        printer.line(format!("%x{variable} = alloca {}", type_name(ty)));
+    }
+    printer.block(&kernel.body);
+    let Printer { text, declarations, .. } = printer;
+    let declarations = Vec::from_iter(declarations).join("\n");
+    format!(
+        "target triple = \"x86_64-unknown-linux-gnu\"\n\n\
+         define void @{}(ptr noalias %arguments, ptr noalias align 64 %scratch, i64 %task) #0 {{\n\
+         entry:\n{text}  ret void\n}}\n\n{declarations}\n\n\
+         attributes #0 = {{ nounwind \"no-builtins\" \"no-jump-tables\"=\"true\" \"prefer-vector-width\"=\"512\" \
+         \"min-legal-vector-width\"=\"512\" }}\n!0 = !{{}}\n",
+        kernel.name
+    )
+}
+
+struct Printer<'k> {
+    kernel: &'k Kernel,
+    level: CpuLevel,
+    text: String,
+    /// How each value is written: a register, or a constant in place.
+    spellings: Vec<String>,
+    declarations: BTreeSet<String>,
+    names: usize,
+}
+
+impl Printer<'_> {
+    fn block(&mut self, statements: &[Stmt]) {
+        statements.iter().for_each(|statement| self.statement(statement));
+    }
+
+    fn statement(&mut self, statement: &Stmt) {
+        match statement {
+            Stmt::Let(value, expr) => {
+                self.spellings[value.0 as usize] = self.expression(expr, self.kernel.type_of(*value))
+            }
+            Stmt::Set(variable, value) => self.line(format!("store {}, ptr %x{}", self.typed(*value), variable.0)),
+            Stmt::Store { pointer, value, mask } => self.store(*pointer, *value, *mask),
+            Stmt::Prefetch { pointer, into } => {
+                let locality = if *into == Cache::L1 { "i32 3" } else { "i32 2" };
+                self.call("void", "prefetch.p0", &[&self.typed(*pointer), "i32 0", locality, "i32 1"]);
+            }
+            Stmt::For { index, start, end, step, body } => {
+                let [head, first, latch, exit] = ["loop", "first", "latch", "exit"].map(|role| self.label(role));
+                let [index, start, end] = [index, start, end].map(|value| self.spelled(*value).to_owned());
+                let runs = self.assign(format!("icmp slt i64 {start}, {end}"));
+                self.line(format!("br i1 {runs}, label %{first}, label %{exit}"));
+                self.start(&first);
+                self.jump_into(&head);
+                self.line(format!("{index} = phi i64 [{start}, %{first}], [{index}.next, %{latch}]"));
+                self.block(body);
+                self.jump_into(&latch);
+                self.line(format!("{index}.next = add nsw i64 {index}, {step}"));
+                let again = self.assign(format!("icmp slt i64 {index}.next, {end}"));
+                self.line(format!("br i1 {again}, label %{head}, label %{exit}"));
+                self.start(&exit);
+            }
+            Stmt::If { condition, then, otherwise } => {
+                let [yes, no, join] = ["then", "else", "join"].map(|role| self.label(role));
+                self.line(format!("br {}, label %{yes}, label %{no}", self.typed(*condition)));
+                self.start(&yes);
+                self.block(then);
+                self.line(format!("br label %{join}"));
+                self.start(&no);
+                self.block(otherwise);
+                self.jump_into(&join);
+            }
+        }
+    }
+
+    fn store(&mut self, pointer: Value, value: Value, mask: Option<Value>) {
+        let ty = self.kernel.type_of(value);
+        let (stored, align) = (memory_type(ty), ty.dtype().size());
+        let mut value = self.typed(value);
+        if stored != ty {
+            value = format!("{} {}", type_name(stored), self.assign(format!("zext {value} to {}", type_name(stored))));
+        }
+        let plain = format!("store {value}, {}, align {align}", self.typed(pointer));
+        match mask {
+            None => self.line(plain),
+            Some(mask) if ty.lanes() == 1 => {
+                let [yes, join] = ["store", "join"].map(|role| self.label(role));
+                self.line(format!("br {}, label %{yes}, label %{join}", self.typed(mask)));
+                self.start(&yes);
+                self.line(plain);
+                self.jump_into(&join);
+            }
+            Some(mask) => {
+                let arguments = [&*value, &self.typed(pointer), &format!("i32 {align}"), &self.typed(mask)];
+                self.call("void", &format!("masked.store.{}.p0", suffix(stored)), &arguments);
+            }
+        }
+    }
+
+    /// Calls and declares an intrinsic. Each argument is a type, a space and a value.
+    fn call(&mut self, result: &str, intrinsic: &str, arguments: &[&str]) -> String {
+        let type_of = |argument: &&str| {
+            let end =
+                if argument.starts_with('<') { argument.find('>').map(|end| end + 1) } else { argument.find(' ') };
+            argument[..end.unwrap_or(0)].to_owned()
+        };
+        let types: Vec<_> = arguments.iter().map(type_of).collect();
+        self.declarations.insert(format!("declare {result} @llvm.{intrinsic}({})", types.join(", ")));
+        let call = format!("call {result} @llvm.{intrinsic}({})", arguments.join(", "));
+        if result != "void" {
+            return self.assign(call);
+        }
+        self.line(call);
+        String::new()
+    }
+
+    fn assign(&mut self, instruction: String) -> String {
+        let register = format!("%{}", self.label("t"));
+        self.line(format!("{register} = {instruction}"));
+        register
+    }
+
+    fn label(&mut self, role: &str) -> String {
+        self.names += 1;
+        format!("{role}{}", self.names)
+    }
+
+    fn jump_into(&mut self, label: &str) {
+        self.line(format!("br label %{label}"));
+        self.start(label);
+    }
+
+    fn start(&mut self, label: &str) {
+        let _ = writeln!(self.text, "{label}:");
+    }
+
+    fn line(&mut self, instruction: String) {
+        let _ = writeln!(self.text, "  {instruction}");
+    }
+
+    fn spelled(&self, value: Value) -> &str {
+        &self.spellings[value.0 as usize]
+    }
+
+    fn typed(&self, value: Value) -> String {
+        format!("{} {}", type_name(self.kernel.type_of(value)), self.spelled(value))
+    }
+}
+
+fn element_name(dtype: DType) -> String {
+    match dtype {
+        DType::Bool => "i1".into(),
+        DType::F32 => "float".into(),
+        DType::F64 => "double".into(),
+        integer => format!("i{}", integer.size() * 8),
+    }
+}
+
+fn type_name(ty: Type) -> String {
+    match ty {
+        Type::Pointer => "ptr".into(),
+        Type::Number { dtype, lanes: 1 } => element_name(dtype),
+        Type::Number { dtype, lanes } => format!("<{lanes} x {}>", element_name(dtype)),
+    }
+}
+
+/// How a type is spelled in an intrinsic's name.
+fn suffix(ty: Type) -> String {
+    let element = if ty.dtype().is_float() { ty.dtype().name().to_owned() } else { element_name(ty.dtype()) };
+    if ty.lanes() == 1 { element } else { format!("v{}{element}", ty.lanes()) }
+}
+
+fn memory_type(ty: Type) -> Type {
+    if ty.dtype() == DType::Bool { Type::vector(DType::U8, ty.lanes()) } else { ty }
+}

@@ -1,0 +1,203 @@
+use kernway_base::DType;
+
+/// The work of one task. Two kernels that compare equal compile to the same code.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Kernel {
+    /// Letters, digits and underscores.
+    pub name: String,
+    /// How many buffers it is given.
+    pub buffers: u32,
+    /// The type of each value.
+    pub values: Vec<Type>,
+    pub variables: Vec<Type>,
+    pub body: Vec<Stmt>,
+}
+
+/// Defined once, and visible from there to the end of its block.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Value(pub u32);
+
+/// A register that can be set many times, and is visible everywhere. It is set before it is read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Variable(pub u32);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Type {
+    /// A scalar has one lane. In memory a `bool` is a byte, and any but 0 loads as true. There is no `f16` or `bf16`.
+    Number { dtype: DType, lanes: u16 },
+    /// It may point anywhere, so long as it is not used to access memory.
+    Pointer,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Stmt {
+    Let(Value, Expr),
+    Set(Variable, Value),
+    /// The mask, if any, has the value's lanes.
+    Store {
+        pointer: Value,
+        value: Value,
+        mask: Option<Value>,
+    },
+    /// A hint, which may name any address.
+    Prefetch {
+        pointer: Value,
+        into: Cache,
+    },
+    /// Runs `body` for the `i64` `index` from `start` while it is below `end`. The step is positive.
+    For {
+        index: Value,
+        start: Value,
+        end: Value,
+        step: i64,
+        body: Vec<Stmt>,
+    },
+    If {
+        condition: Value,
+        then: Vec<Stmt>,
+        otherwise: Vec<Stmt>,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Cache {
+    L1,
+    L2,
+}
+
+/// The type of the result is that of the value being defined. Operands have its lanes unless noted.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Expr {
+    /// The start of a buffer.
+    Buffer(u32),
+    /// The start of the thread's own working memory.
+    Scratch,
+    /// A free dimension, as `i64`.
+    Symbol(u32),
+    /// The number of this task, as `i64`.
+    Task,
+    /// These bits in every lane; integers are sign- or zero-extended as their type says.
+    Constant(u64),
+    /// The integers `0, 1, 2, …` across the lanes.
+    LaneIndex,
+    Get(Variable),
+    Unary(UnaryOp, Value),
+    Binary(BinaryOp, Value, Value),
+    /// `a * b + c` on floats, with one rounding or two.
+    MulAdd(Value, Value, Value),
+    /// The condition is a scalar or has the result's lanes. Pointers can be selected.
+    Select {
+        condition: Value,
+        then: Value,
+        otherwise: Value,
+    },
+    /// Float to integer truncates and saturates, with NaN as 0; integer to integer wraps; to `bool` is `!= 0`.
+    Cast(Value),
+    /// The same bits as another element type of that size.
+    Reinterpret(Value),
+    /// A scalar in every lane.
+    Splat(Value),
+    /// One scalar for each lane.
+    Vector(Vec<Value>),
+    /// For each lane of the result, the lane of `source` to take. The result may be narrower, or a scalar.
+    Shuffle {
+        source: Value,
+        lanes: Vec<u16>,
+    },
+    /// `pointer` plus the `i64` scalar `index` times `scale` bytes.
+    Offset {
+        pointer: Value,
+        index: Value,
+        scale: u8,
+    },
+    /// Consecutive elements. The mask is a scalar or has the result's lanes; lanes that are off read nothing and are 0.
+    Load {
+        pointer: Value,
+        mask: Option<Value>,
+    },
+    /// Each lane reads element `indices[lane]` (`i64`) from `pointer`; lanes that are off read nothing and are 0.
+    Gather {
+        pointer: Value,
+        indices: Value,
+        mask: Value,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum UnaryOp {
+    /// On `bool`.
+    Not,
+    /// The rest are on floats.
+    Neg,
+    Abs,
+    Sqrt,
+    Floor,
+    /// Halves go to the even neighbour.
+    Round,
+}
+
+/// Both operands have one type, which says whether integers are signed. Integer arithmetic wraps.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum BinaryOp {
+    Add,
+    Sub,
+    Mul,
+    /// On integers, rounds toward zero; a zero divisor or an overflow is a fault in the kernel.
+    Div,
+    /// Integers only; the remainder of `Div`.
+    Rem,
+    /// `a < b ? a : b`, so `b` if either is NaN.
+    Min,
+    /// `a > b ? a : b`, so `b` if either is NaN.
+    Max,
+    /// On `bool` and integers.
+    And,
+    Or,
+    Xor,
+    /// On integers, by less than their width.
+    ShiftLeft,
+    ShiftRight,
+    /// Comparisons give `bool`, and false if either side is NaN. On `bool`, false is less than true.
+    Equal,
+    Less,
+    LessOrEqual,
+}
+
+impl BinaryOp {
+    pub fn is_comparison(self) -> bool {
+        matches!(self, BinaryOp::Equal | BinaryOp::Less | BinaryOp::LessOrEqual)
+    }
+}
+
+impl Type {
+    pub const INDEX: Type = Type::scalar(DType::I64);
+
+    pub const fn scalar(dtype: DType) -> Type {
+        Type::Number { dtype, lanes: 1 }
+    }
+
+    pub fn vector(dtype: DType, lanes: usize) -> Type {
+        Type::Number { dtype, lanes: lanes as u16 }
+    }
+
+    /// A pointer counts as one `u64`.
+    pub fn dtype(self) -> DType {
+        match self {
+            Type::Number { dtype, .. } => dtype,
+            Type::Pointer => DType::U64,
+        }
+    }
+
+    pub fn lanes(self) -> usize {
+        match self {
+            Type::Number { lanes, .. } => lanes.into(),
+            Type::Pointer => 1,
+        }
+    }
+}
+
+impl Kernel {
+    pub fn type_of(&self, value: Value) -> Type {
+        self.values[value.0 as usize]
+    }
+}
