@@ -22,3 +22,12 @@ impl From<kernway_base::TensorError> for Error {
         }
     }
 }
+
+impl Error {
+    /// The same error, said of the user's node called `origin`.
+    pub fn in_node(mut self, origin: &str) -> Error {
+        let (Error::Invalid(message) | Error::Unsupported(message) | Error::Limit(message)) = &mut self;
+        *message = format!("node {origin:?}: {message}");
+        self
+    }
+}

@@ -56,8 +56,7 @@ fn result_dtype(op: &Op, inputs: &[DType]) -> Checked<DType> {
         ensure(dtypes.iter().all(|&dtype| dtype == first), "the element types must agree")?;
         ensure(allowed(first), "this element type is not allowed here").map(|()| first)
     };
-    let (any, number, float): (fn(_) -> _, fn(_) -> _, fn(_) -> _) =
-        (|_| true, |dtype| dtype != DType::Bool, DType::is_float);
+    let [any, number, float]: [fn(DType) -> bool; 3] = [|_| true, |dtype| dtype != DType::Bool, DType::is_float];
     match (op, inputs) {
         (Op::Input(_), _) => Err("an input is added with its type"),
         (Op::Constant(tensor), _) => Ok(tensor.dtype()),

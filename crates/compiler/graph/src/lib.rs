@@ -3,10 +3,12 @@
 //! It knows no file format and no device.
 
 mod build;
+mod display;
 mod error;
 mod graph;
 mod infer;
 mod op;
+pub mod reference;
 
 pub use error::{Error, Result};
 pub use graph::{Graph, Node, NodeId, Port, TensorType};
