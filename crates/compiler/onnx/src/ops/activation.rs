@@ -1,0 +1,93 @@
+//! Activation functions.
+
+use kernway_base::DType;
+use kernway_graph::{BinaryOp, Graph, NodeId, Result, UnaryOp};
+
+use super::elementwise::{formula, log1p};
+use crate::build::{expand, scalar};
+use crate::error::unsupported;
+use crate::expr::Expr;
+use crate::node::Node;
+
+pub fn clip(graph: &mut Graph, node: &Node) -> Result<NodeId> {
+    let mut result = node.input(0)?;
+    for (index, op) in [(1, BinaryOp::Max), (2, BinaryOp::Min)] {
+        if let Some(bound) = node.optional(index) {
+            let bound = graph.reshape(bound, Vec::new())?;
+            result = graph.binary(op, result, bound)?;
+        }
+    }
+    Ok(result)
+}
+
+pub fn leaky_relu(graph: &mut Graph, node: &Node) -> Result<NodeId> {
+    let slope = node.float_or("alpha", 0.01)?;
+    formula(graph, node, |x| x.less(0.0).select(x * slope, x))
+}
+
+pub fn parametric_relu(graph: &mut Graph, node: &Node) -> Result<NodeId> {
+    let slope = node.input(1)?;
+    formula(graph, node, |x| x.less(0.0).select(x * slope, x))
+}
+
+pub fn thresholded_relu(graph: &mut Graph, node: &Node) -> Result<NodeId> {
+    let threshold = node.float_or("alpha", 1.0)?;
+    formula(graph, node, |x| x.greater(threshold).select(x, 0.0))
+}
+
+pub fn elu(graph: &mut Graph, node: &Node) -> Result<NodeId> {
+    let alpha = node.float_or("alpha", 1.0)?;
+    formula(graph, node, |x| x.less(0.0).select((x.exp() - 1.0) * alpha, x))
+}
+
+pub fn selu(graph: &mut Graph, node: &Node) -> Result<NodeId> {
+    let (alpha, gamma) = (node.float_or("alpha", 1.673_263_2)?, node.float_or("gamma", 1.050_701)?);
+    formula(graph, node, |x| x.less(0.0).select((x.exp() - 1.0) * alpha, x) * gamma)
+}
+
+pub fn celu(graph: &mut Graph, node: &Node) -> Result<NodeId> {
+    let alpha = node.float_or("alpha", 1.0)?;
+    formula(graph, node, |x| x.less(0.0).select(((x / alpha).exp() - 1.0) * alpha, x))
+}
+
+pub fn gelu(graph: &mut Graph, node: &Node) -> Result<NodeId> {
+    graph.unary(node.choice("approximate", &[("none", UnaryOp::Gelu), ("tanh", UnaryOp::GeluTanh)])?, node.input(0)?)
+}
+
+pub fn swish(graph: &mut Graph, node: &Node) -> Result<NodeId> {
+    let alpha = node.float_or("alpha", 1.0)?;
+    formula(graph, node, |x| x * if alpha == 1.0 { x.sigmoid() } else { (x * alpha).sigmoid() })
+}
+
+pub fn hard_sigmoid(graph: &mut Graph, node: &Node) -> Result<NodeId> {
+    let (alpha, beta) = (node.float_or("alpha", 0.2)?, node.float_or("beta", 0.5)?);
+    formula(graph, node, |x| (x * alpha + beta).clamp(0.0, 1.0))
+}
+
+pub fn hard_swish(x: &Expr) -> Expr {
+    x * (x * (1.0 / 6.0) + 0.5).clamp(0.0, 1.0)
+}
+
+/// In a form that does not overflow for large inputs.
+pub fn softplus(x: &Expr) -> Expr {
+    x.max(0.0) + log1p(&(-&x.abs()).exp())
+}
+
+pub fn shrink(graph: &mut Graph, node: &Node) -> Result<NodeId> {
+    let (bias, threshold) = (node.float_or("bias", 0.0)?, node.float_or("lambd", 0.5)?);
+    let dtype = graph.dtype(node.input(0)?);
+    formula(graph, node, |x| {
+        let x = if dtype.is_float() { x.clone() } else { x.cast(DType::F64) };
+        x.less(-threshold).select(&x + bias, x.greater(threshold).select(&x - bias, 0.0)).cast(dtype)
+    })
+}
+
+pub fn dropout(graph: &mut Graph, node: &Node) -> Result<Vec<NodeId>> {
+    if node.optional(2).is_some() && node.constant_int(graph, 2, "training_mode")? != 0 {
+        return Err(unsupported("training mode; export the model in evaluation mode"));
+    }
+    let input = node.input(0)?;
+    let kept = scalar(graph, DType::Bool, 1.0)?;
+    let shape = graph.shape(input).to_vec();
+    Ok(vec![input, expand(graph, kept, &shape)?])
+}

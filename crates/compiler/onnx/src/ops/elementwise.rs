@@ -1,0 +1,157 @@
+//! Arithmetic, comparison, logic and casts.
+
+use kernway_base::{DType, Dim, Tensor};
+use kernway_graph::{BinaryOp, Graph, NodeId, Op, Result, UnaryOp};
+
+use crate::build::{expand, rank};
+use crate::expr::Expr;
+use crate::fold::{convert, known_dims, known_floats};
+use crate::node::Node;
+use crate::tensor;
+
+pub fn unary(graph: &mut Graph, node: &Node, op: UnaryOp) -> Result<NodeId> {
+    graph.unary(op, node.input(0)?)
+}
+
+pub fn binary(graph: &mut Graph, node: &Node, op: BinaryOp) -> Result<NodeId> {
+    graph.binary(op, node.input(0)?, node.input(1)?)
+}
+
+pub fn mirrored(graph: &mut Graph, node: &Node, op: BinaryOp) -> Result<NodeId> {
+    graph.binary(op, node.input(1)?, node.input(0)?)
+}
+
+pub fn variadic(graph: &mut Graph, node: &Node, op: BinaryOp) -> Result<NodeId> {
+    let inputs = node.all_inputs()?;
+    inputs[1..].iter().try_fold(inputs[0], |result, &input| graph.binary(op, result, input))
+}
+
+/// An operator that is a formula of its first input.
+pub fn formula(graph: &mut Graph, node: &Node, of: impl FnOnce(&Expr) -> Expr) -> Result<NodeId> {
+    of(&node.input(0)?.into()).build(graph)
+}
+
+pub fn mean(graph: &mut Graph, node: &Node) -> Result<NodeId> {
+    (Expr::from(variadic(graph, node, BinaryOp::Add)?) / node.inputs.len() as f64).build(graph)
+}
+
+pub fn cast(graph: &mut Graph, node: &Node) -> Result<NodeId> {
+    graph.cast(node.input(0)?, tensor::dtype(node.required_int("to")?)?)
+}
+
+pub fn bitwise_not(graph: &mut Graph, node: &Node) -> Result<NodeId> {
+    let input = node.input(0)?;
+    let all_ones = graph.constant(convert(&Tensor::scalar(-1i64), graph.dtype(input))?)?;
+    graph.binary(BinaryOp::Xor, input, all_ones)
+}
+
+pub fn is_inf(graph: &mut Graph, node: &Node) -> Result<NodeId> {
+    let signs = (node.flag("detect_negative", true)?, node.flag("detect_positive", true)?);
+    formula(graph, node, |x| match signs {
+        (true, true) => x.abs().equal(f64::INFINITY),
+        (true, false) => x.equal(f64::NEG_INFINITY),
+        (false, true) => x.equal(f64::INFINITY),
+        (false, false) => x.less(x),
+    })
+}
+
+pub fn pow(graph: &mut Graph, node: &Node) -> Result<NodeId> {
+    let (base, exponent) = (node.input(0)?, node.input(1)?);
+    let dtype = graph.dtype(base);
+    let exponent_shape = graph.shape(exponent).to_vec();
+    let is_single = exponent_shape.iter().all(|extent| extent.is(1));
+    let x = Expr::from(base);
+    let square = &x * &x;
+    let result = match is_single.then(|| known_floats(graph, exponent)).flatten().as_deref() {
+        Some([1.0]) => x,
+        Some([2.0]) => square,
+        Some([3.0]) => square * x,
+        Some([4.0]) => &square * &square,
+        Some([-1.0]) if dtype.is_float() => Expr::from(1.0) / x,
+        _ if dtype.is_float() => return x.pow(Expr::from(exponent).cast(dtype)).build(graph),
+        _ if graph.dtype(exponent).is_int() => return integer_power(graph, base, exponent),
+        _ => return x.cast(DType::F64).pow(Expr::from(exponent).cast(DType::F64)).cast(dtype).build(graph),
+    };
+    let result = result.build(graph)?;
+    expand(graph, result, &exponent_shape)
+}
+
+/// By repeated squaring. Six bits are enough: any base but 0, 1 and -1 overflows from exponent 64 on.
+fn integer_power(graph: &mut Graph, base: NodeId, exponent: NodeId) -> Result<NodeId> {
+    let exponent = Expr::from(exponent).cast(DType::I64);
+    // Keeps the parity, and keeps a large exponent from looking like zero.
+    let bits = exponent.abs().min(exponent.abs() % 2.0 + 62.0).build(graph)?;
+    let (mut result, mut square) = (Expr::from(1.0).cast(graph.dtype(base)).build(graph)?, base);
+    for bit in 0..6 {
+        let is_clear = Expr::from(bits).and(f64::from(1 << bit)).equal(0.0);
+        result = is_clear.select(result, Expr::from(result) * square).build(graph)?;
+        square = graph.binary(BinaryOp::Mul, square, square)?;
+    }
+    exponent.less(0.0).and(Expr::from(base).abs().greater(1.0)).select(0.0, result).build(graph)
+}
+
+pub fn modulo(graph: &mut Graph, node: &Node) -> Result<NodeId> {
+    let (dividend, divisor) = (node.input(0)?, node.input(1)?);
+    let (dtype, keeps_dividend_sign) = (graph.dtype(dividend), node.flag("fmod", false)?);
+    if !keeps_dividend_sign && let Some(sizes) = modulo_of_sizes(graph, dividend, divisor) {
+        return graph.add(sizes, &[]);
+    }
+    let (x, y) = (Expr::from(dividend), Expr::from(divisor));
+    let remainder = if dtype.is_float() {
+        // In f64 this is exact for f32 operands whose quotient is below 2^29.
+        let (wide_x, wide_y) = (x.cast(DType::F64), y.cast(DType::F64));
+        let quotient = (&wide_x / &wide_y).cast(DType::I64).cast(DType::F64);
+        let undefined = y.equal(0.0).or(x.abs().equal(f64::INFINITY));
+        x.abs().less(y.abs()).select(&x, undefined.select(f64::NAN, (wide_x - quotient * wide_y).cast(dtype)))
+    } else {
+        x % &y
+    };
+    if keeps_dividend_sign {
+        return remainder.build(graph);
+    }
+    let remainder = Expr::from(remainder.build(graph)?);
+    let has_wrong_sign = remainder.less(0.0).xor(y.less(0.0)).and(remainder.equal(0.0).not());
+    has_wrong_sign.select(&remainder + y, &remainder).build(graph)
+}
+
+/// Shape arithmetic would follow the general formula too, but to an expression that nothing could simplify.
+fn modulo_of_sizes(graph: &Graph, dividend: NodeId, divisor: NodeId) -> Option<Op> {
+    let Op::Dims { shape, values } = &graph[dividend].op else { return None };
+    let [by] = <[Dim; 1]>::try_from(known_dims(graph, divisor)?).ok()?;
+    let fits = rank(graph, divisor) <= shape.len() && !by.is(0);
+    fits.then(|| Op::Dims { shape: shape.clone(), values: values.iter().map(|value| value.modulo(&by)).collect() })
+}
+
+pub fn sign(x: &Expr) -> Expr {
+    x.greater(0.0).select(1.0, x.less(0.0).select(-1.0, x))
+}
+
+/// `exp(x) - 1`, accurate near zero.
+pub fn expm1(x: &Expr) -> Expr {
+    (x * 0.5).tanh() * (x.exp() + 1.0)
+}
+
+/// `log(1 + x)`, accurate near zero: the quotient undoes the rounding of the sum.
+pub fn log1p(x: &Expr) -> Expr {
+    let sum = x + 1.0;
+    sum.equal(1.0).or(x.equal(f64::INFINITY)).select(x, sum.log() * (x / (&sum - 1.0)))
+}
+
+/// From here on `x² ± 1` is `x²` to every float type's precision, and squaring might overflow.
+const HUGE: f64 = 1e9;
+
+pub fn asinh(x: &Expr) -> Expr {
+    let (size, square) = (x.abs(), x * x);
+    let moderate = log1p(&(&size + &square / ((&square + 1.0).sqrt() + 1.0)));
+    sign(x) * size.greater(HUGE).select(size.log() + std::f64::consts::LN_2, moderate)
+}
+
+pub fn acosh(x: &Expr) -> Expr {
+    let excess = x - 1.0;
+    let moderate = log1p(&(&excess + excess.sqrt() * (x + 1.0).sqrt()));
+    x.greater(HUGE).select(x.log() + std::f64::consts::LN_2, moderate)
+}
+
+pub fn atanh(x: &Expr) -> Expr {
+    (log1p(x) - log1p(&-x)) * 0.5
+}

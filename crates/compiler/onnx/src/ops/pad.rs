@@ -1,0 +1,69 @@
+//! Pad, in all its modes.
+
+use kernway_base::Dim;
+use kernway_graph::{Graph, NodeId, Op, Result};
+
+use crate::build::{self, narrow, positions, proves_at_most, require_at_most, scalar};
+use crate::error::invalid;
+use crate::expr::Expr;
+use crate::node::{Node, resolve_axes};
+
+/// The index to read, given a position that may lie outside the axis and the axis's extent.
+type Source = fn(Expr, &Dim) -> Expr;
+
+const MODES: [(&str, Option<Source>); 4] =
+    [("constant", None), ("reflect", Some(reflect)), ("edge", Some(edge)), ("wrap", Some(wrap))];
+
+pub fn pad(graph: &mut Graph, node: &Node) -> Result<NodeId> {
+    let (mut result, source) = (node.input(0)?, node.choice("mode", &MODES)?);
+    let rank = build::rank(graph, result);
+    let axes = node.listed(graph, "axes", 3)?.map_or(Ok((0..rank).collect()), |axes| resolve_axes(&axes, rank))?;
+    let amounts = node.dims(graph, 1, "pads")?;
+    if amounts.len() != 2 * axes.len() {
+        return Err(invalid(format!("{} pads are given for {} axes", amounts.len(), axes.len())));
+    }
+    let (mut before, mut after) = (vec![Dim::from(0); rank], vec![Dim::from(0); rank]);
+    for (index, &axis) in axes.iter().enumerate() {
+        let (front, back);
+        (before[axis], front) = added_and_removed(graph, &amounts[index])?;
+        (after[axis], back) = added_and_removed(graph, &amounts[axes.len() + index])?;
+        let kept = &graph.shape(result)[axis] - &front - back;
+        require_at_most(graph, &0.into(), &kept, "negative pads that remove no more than there is")?;
+        result = narrow(graph, result, axis, front, kept)?;
+    }
+    let Some(source) = source else {
+        let fill = node.optional(2).map_or_else(|| scalar(graph, graph.dtype(result), 0.0), Ok)?;
+        return build::pad(graph, result, before, after, fill);
+    };
+    for axis in (0..rank).filter(|&axis| !before[axis].is(0) || !after[axis].is(0)) {
+        let extent = graph.shape(result)[axis].clone();
+        require_at_most(graph, &1.into(), &extent, "elements to pad with")?;
+        let place = Expr::from(positions(graph, &(&before[axis] + &extent + &after[axis]), 0, 1)?) - &before[axis];
+        let indices = source(place, &extent).build(graph)?;
+        result = graph.add(Op::Gather { axis }, &[result, indices])?;
+    }
+    Ok(result)
+}
+
+/// A negative amount removes elements. One whose sign depends on the free dimensions is required to add.
+fn added_and_removed(graph: &mut Graph, amount: &Dim) -> Result<(Dim, Dim)> {
+    if proves_at_most(graph, amount, &0.into()) {
+        return Ok((0.into(), -amount));
+    }
+    require_at_most(graph, &0.into(), amount, "padding that is not negative (or fix the input shapes with --shape)")?;
+    Ok((amount.clone(), 0.into()))
+}
+
+fn edge(place: Expr, extent: &Dim) -> Expr {
+    place.clamp(0.0, extent - 1)
+}
+
+fn wrap(place: Expr, extent: &Dim) -> Expr {
+    (place % extent + extent) % extent
+}
+
+fn reflect(place: Expr, extent: &Dim) -> Expr {
+    let period = (extent * 2 - 2).larger(1);
+    let phase = place.abs() % &period;
+    phase.min(Expr::from(period) - &phase)
+}

@@ -1,0 +1,60 @@
+//! Pooling.
+
+use kernway_base::{DType, Dim};
+use kernway_graph::{Graph, NodeId, Op, PoolOp, ReduceOp, Result, Window};
+
+use super::window::{Geometry, Image};
+use crate::build::{expand, reduce, scalar, shape_of_rank_at_least};
+use crate::expr::Expr;
+use crate::node::{Node, missing};
+
+pub fn max(graph: &mut Graph, node: &Node) -> Result<NodeId> {
+    let (image, _, window) = place(graph, node)?;
+    let dtype = graph.dtype(image.node);
+    // Bytes are pooled as floats, which hold them exactly.
+    let input = graph.cast(image.node, if matches!(dtype, DType::U8 | DType::I8) { DType::F32 } else { dtype })?;
+    let result = graph.add(Op::Pool { op: PoolOp::Max, window }, &[input])?;
+    let result = graph.cast(result, dtype)?;
+    image.restore(graph, result)
+}
+
+pub fn average(graph: &mut Graph, node: &Node) -> Result<NodeId> {
+    let (image, geometry, mut window) = place(graph, node)?;
+    let sum = Expr::from(graph.add(Op::Pool { op: PoolOp::Sum, window: window.clone() }, &[image.node])?);
+    // The area whose elements count, and the window's place in it.
+    let mut area = image.size.clone();
+    if node.flag("count_include_pad", false)? {
+        area = [0, 1].map(|axis| &area[axis] + &geometry.pads[axis][0] + &geometry.pads[axis][1]);
+        window.pad_before = [0.into(), 0.into()];
+    }
+    let overhangs = node.flag("ceil_mode", false)?;
+    let stays_inside = (0..2).all(|axis| {
+        let end = (&window.output[axis] - 1) * window.strides[axis] + geometry.reach(axis);
+        let counts_all_padding = area[axis] == &image.size[axis] + &geometry.pads[axis][0] + &geometry.pads[axis][1];
+        window.pad_before[axis].is(0) && (end.is_at_most(&area[axis]) || counts_all_padding && !overhangs)
+    });
+    let share = if stays_inside {
+        Expr::from(1.0 / (window.kernel[0] * window.kernel[1]) as f64)
+    } else {
+        let [height, width] = area;
+        let one = scalar(graph, graph.dtype(image.node), 1.0)?;
+        let ones = expand(graph, one, &[Dim::from(1), height, width, Dim::from(1)])?;
+        Expr::from(1.0) / graph.add(Op::Pool { op: PoolOp::Sum, window }, &[ones])?
+    };
+    let result = (sum * share).build(graph)?;
+    image.restore(graph, result)
+}
+
+pub fn global(graph: &mut Graph, node: &Node, op: ReduceOp) -> Result<NodeId> {
+    let input = node.input(0)?;
+    let rank = shape_of_rank_at_least(graph, input, 2)?.len();
+    reduce(graph, op, input, &(2..rank).collect::<Vec<_>>())
+}
+
+fn place(graph: &mut Graph, node: &Node) -> Result<(Image, Geometry, Window)> {
+    let image = Image::new(graph, node.input(0)?)?;
+    let kernel = image.counts(node, "kernel_shape")?.ok_or_else(|| missing("kernel_shape"))?;
+    let mut geometry = Geometry::read(node, &image, kernel)?;
+    let window = geometry.slide(graph, &image.size, node.flag("ceil_mode", false)?)?;
+    Ok((image, geometry, window))
+}

@@ -1,0 +1,100 @@
+//! Reductions and running sums.
+
+use kernway_base::{DType, Dim};
+use kernway_graph::{Graph, NodeId, Op, ReduceOp, Result};
+
+use crate::build::{drop_axes, flip, narrow, pad_with_zeros, positions, rank, reduce, require_at_most};
+use crate::expr::Expr;
+use crate::node::{Node, resolve_axes, resolve_axis};
+
+pub fn plain(graph: &mut Graph, node: &Node, op: ReduceOp) -> Result<NodeId> {
+    over_axes(graph, node, |graph, input, axes| match (graph.dtype(input), op) {
+        (DType::Bool, _) => {
+            let bytes = graph.cast(input, DType::U8)?;
+            Expr::from(reduce(graph, op, bytes, axes)?).cast(DType::Bool).build(graph)
+        }
+        (dtype, ReduceOp::Mean) if dtype.is_int() => {
+            let count = axes.iter().fold(Dim::from(1), |count, &axis| count * &graph.shape(input)[axis]);
+            (Expr::from(reduce(graph, ReduceOp::Sum, input, axes)?) / count).build(graph)
+        }
+        _ => reduce(graph, op, input, axes),
+    })
+}
+
+/// `after(sum(before(x)))`.
+pub fn mapped_sum(
+    graph: &mut Graph,
+    node: &Node,
+    before: fn(&Expr) -> Expr,
+    after: fn(&Expr) -> Expr,
+) -> Result<NodeId> {
+    over_axes(graph, node, |graph, input, axes| {
+        let terms = before(&input.into()).build(graph)?;
+        let sum = Expr::from(reduce(graph, ReduceOp::Sum, terms, axes)?);
+        match (after(&sum), graph.dtype(input)) {
+            (Expr::Unary(..), dtype) if dtype.is_int() => after(&sum.cast(DType::F64)).cast(dtype).build(graph),
+            (result, _) => result.build(graph),
+        }
+    })
+}
+
+pub fn log_sum_exp(graph: &mut Graph, node: &Node) -> Result<NodeId> {
+    over_axes(graph, node, |graph, input, axes| {
+        let largest = Expr::from(reduce(graph, ReduceOp::Max, input, axes)?);
+        // Subtracting an infinity from itself would give NaN.
+        let shift = largest.abs().less(f64::INFINITY).select(&largest, 0.0);
+        let terms = (Expr::from(input) - &shift).exp().build(graph)?;
+        (Expr::from(reduce(graph, ReduceOp::Sum, terms, axes)?).log() + shift).build(graph)
+    })
+}
+
+pub fn arg_extreme(graph: &mut Graph, node: &Node, op: ReduceOp) -> Result<NodeId> {
+    let input = node.input(0)?;
+    let axis = node.axis(0, rank(graph, input))?;
+    let index = index_of_extreme(graph, input, axis, op, node.flag("select_last_index", false)?)?;
+    if node.flag("keepdims", true)? { Ok(index) } else { drop_axes(graph, index, &[axis]) }
+}
+
+/// As in numpy, NaN is both the largest value and the smallest.
+pub fn index_of_extreme(graph: &mut Graph, input: NodeId, axis: usize, op: ReduceOp, last: bool) -> Result<NodeId> {
+    let extent = graph.shape(input)[axis].clone();
+    require_at_most(graph, &1.into(), &extent, "an axis that is not empty")?;
+    let x = Expr::from(input);
+    let is_extreme = x.equal(reduce(graph, op, input, &[axis])?);
+    let is_extreme = if graph.dtype(input).is_float() { is_extreme.or(x.is_nan()) } else { is_extreme };
+    let (pick, otherwise) = if last { (ReduceOp::Max, Dim::from(0)) } else { (ReduceOp::Min, extent.clone()) };
+    let candidates = is_extreme.select(positions(graph, &extent, axis, rank(graph, input))?, otherwise).build(graph)?;
+    reduce(graph, pick, candidates, &[axis])
+}
+
+pub fn cumulative_sum(graph: &mut Graph, node: &Node) -> Result<NodeId> {
+    let mut result = node.input(0)?;
+    let axis = resolve_axis(node.constant_int(graph, 1, "an axis")?, rank(graph, result))?;
+    let reversed = node.flag("reverse", false)?;
+    if reversed {
+        result = flip(graph, result, axis)?;
+    }
+    if node.flag("exclusive", false)? {
+        let extent = graph.shape(result)[axis].clone();
+        result = pad_with_zeros(graph, result, axis, [1, 0])?;
+        result = narrow(graph, result, axis, 0, extent)?;
+    }
+    result = graph.add(Op::CumSum { axis }, &[result])?;
+    if reversed { flip(graph, result, axis) } else { Ok(result) }
+}
+
+/// Handles the axes and `keepdims` around a reduction that keeps its axes.
+fn over_axes(
+    graph: &mut Graph,
+    node: &Node,
+    reduction: impl FnOnce(&mut Graph, NodeId, &[usize]) -> Result<NodeId>,
+) -> Result<NodeId> {
+    let input = node.input(0)?;
+    let rank = rank(graph, input);
+    let mut axes = resolve_axes(&node.listed(graph, "axes", 1)?.unwrap_or_default(), rank)?;
+    if axes.is_empty() && !node.flag("noop_with_empty_axes", false)? {
+        axes = (0..rank).collect();
+    }
+    let result = reduction(graph, input, &axes)?;
+    if node.flag("keepdims", true)? { Ok(result) } else { drop_axes(graph, result, &axes) }
+}
