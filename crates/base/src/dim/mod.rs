@@ -20,8 +20,22 @@ impl Symbol {
 /// Arithmetic saturates; a saturated size is far past every limit and is refused where sizes are checked.
 #[derive(Clone, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Dim {
+    #[serde(deserialize_with = "deserialize_terms")]
     terms: Vec<Term>,
     constant: i64,
+}
+
+/// Serde recurses once for each level, so without a bound a small file could overflow the stack.
+fn deserialize_terms<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Vec<Term>, D::Error> {
+    thread_local!(static DEPTH: std::cell::Cell<usize> = const { std::cell::Cell::new(0) });
+    let depth = DEPTH.get();
+    if depth >= Dim::MAX_DEPTH {
+        return Err(serde::de::Error::custom("a size is nested too deeply"));
+    }
+    DEPTH.set(depth + 1);
+    let terms = Vec::deserialize(deserializer);
+    DEPTH.set(depth);
+    terms
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
@@ -65,6 +79,14 @@ pub struct Requirement {
 }
 
 impl Dim {
+    /// The greatest [`Dim::depth`] that can be deserialised.
+    pub const MAX_DEPTH: usize = 128;
+
+    /// How many levels of `div`, `min` and `max` this has, plus one.
+    pub fn depth(&self) -> usize {
+        1 + self.atoms().filter_map(Atom::operands).map(|(a, b)| a.depth().max(b.depth())).max().unwrap_or(0)
+    }
+
     pub fn as_const(&self) -> Option<i64> {
         self.terms.is_empty().then_some(self.constant)
     }

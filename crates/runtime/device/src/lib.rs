@@ -1,1 +1,92 @@
-//! The contract between the executor and a device.
+//! The contract between the executor and a device: load code, record a schedule, replay it.
+//!
+//! It knows nothing of files, free dimensions or tensors. Every size here is a checked number of bytes, so a driver
+//! holds only what differs between devices: how to allocate, copy, launch, synchronise and time.
+
+mod schedule;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+pub use schedule::{Argument, Launch, Schedule};
+
+pub trait Device: Send + Sync {
+    /// For people: what `--device` calls it, and which hardware it is.
+    fn description(&self) -> String;
+
+    /// The names of the targets whose code runs here, fastest first.
+    fn targets(&self) -> Vec<String>;
+
+    /// Makes code for one of [`Device::targets`] ready to launch, and puts its weights within the kernels' reach.
+    ///
+    /// The code is trusted as any program is: a driver cannot confine it.
+    fn load(&self, image: Image<'_>) -> Result<Box<dyn Executable>>;
+}
+
+/// Host memory that a driver may hold on to, instead of copying it.
+pub type SharedBytes = Arc<dyn AsRef<[u8]> + Send + Sync>;
+
+/// What a device needs of one compiled program.
+pub struct Image<'a> {
+    pub code: &'a [u8],
+    pub kernels: Vec<EntryPoint<'a>>,
+    pub weights: Vec<SharedBytes>,
+}
+
+pub struct EntryPoint<'a> {
+    pub name: &'a str,
+    /// Where in the code it starts.
+    pub offset: u64,
+}
+
+/// Code and weights on a device, shared by all callers.
+pub trait Executable: Send + Sync {
+    /// A queue for one more concurrent caller. It keeps alive all that it needs.
+    fn open_queue(&self) -> Result<Box<dyn Queue>>;
+}
+
+/// One caller's working memory, and the schedules that it has recorded. They all share that memory.
+pub trait Queue: Send {
+    /// Allocates all that `schedule` needs, and keeps it ready under the number `slot`, in place of any older one.
+    ///
+    /// Slots are small numbers. After a failure, every slot holds what it held before.
+    fn record(&mut self, slot: usize, schedule: &Schedule) -> Result<()>;
+
+    /// Runs what `slot` holds and waits for it, with any copies to and from the device. It allocates nothing.
+    fn replay(&mut self, slot: usize, host: HostBuffers<'_, '_>) -> Result<()>;
+}
+
+/// The host's side of one replay. The buffers come from iterators, so that a caller need not allocate lists of them.
+pub struct HostBuffers<'a, 'b> {
+    /// Of the sizes in [`Schedule::input_bytes`], each aligned to its element type.
+    pub inputs: &'a mut dyn Iterator<Item = &'b [u8]>,
+    /// Of the sizes in [`Schedule::output_bytes`], each aligned to its element type.
+    pub outputs: &'a mut dyn Iterator<Item = &'b mut [u8]>,
+    /// [`Schedule::checks`] records. Kernels find them zero, and the replay leaves here what they wrote.
+    pub checks: &'a mut [[i64; 2]],
+    /// If given, receives the time of each launch.
+    pub times: Option<&'a mut [Duration]>,
+}
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The device cannot be opened. The text gives the cause and the remedy.
+    #[error("{0}")]
+    Unavailable(String),
+    #[error(
+        "{what} needs {} MiB, too large for memory: at most {} MiB are available; use smaller inputs or more memory",
+        needed.div_ceil(1 << 20),
+        available >> 20
+    )]
+    OutOfMemory { what: &'static str, needed: u64, available: u64 },
+    #[error("{0}; use smaller inputs")]
+    Limit(String),
+    #[error("cannot {action}: {cause}")]
+    System { action: &'static str, cause: std::io::Error },
+    /// The caller broke this contract.
+    #[error("internal error: {0}; please report it")]
+    Misuse(&'static str),
+}

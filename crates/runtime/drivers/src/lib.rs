@@ -1,1 +1,5 @@
-//! Device drivers.
+//! Device drivers: each implements the device contract for one kind of hardware.
+//!
+//! They know nothing of module files, plans or the compiler.
+
+pub mod cpu;

@@ -1,1 +1,138 @@
-//! Runs a module on a device.
+//! Runs a module on a device: chooses the target, checks the inputs, and turns the plan into a schedule of numbers.
+//!
+//! It knows neither the compiler nor any particular driver.
+
+mod bind;
+mod error;
+mod inputs;
+mod lane;
+
+use std::borrow::Borrow;
+use std::fmt;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+pub use error::Error;
+use kernway_base::{CpuLevel, Tensor};
+use kernway_device::{Device, EntryPoint, Executable, Image, SharedBytes};
+use kernway_module::Module;
+use kernway_module::plan::{Plan, Port};
+pub use lane::CACHED_SHAPES;
+use lane::Lane;
+
+/// A module loaded on a device. Any number of threads can run it at once.
+pub struct Executor {
+    target: CpuLevel,
+    plan: Plan,
+    executable: Box<dyn Executable>,
+    /// A stack, so that a lone caller always gets the same, warm memory.
+    idle_lanes: Mutex<Vec<Lane>>,
+}
+
+/// What one step cost in one run.
+#[derive(Clone, Debug, PartialEq)]
+pub struct StepProfile {
+    pub kernel: String,
+    /// The model's nodes that the step computes.
+    pub origins: Vec<String>,
+    pub tasks: u64,
+    pub flops: u64,
+    /// From the end of the step before to the end of this one, so it includes waiting for the slowest thread.
+    pub time: Duration,
+}
+
+impl Executor {
+    /// Loads the fastest of the module's programs that `device` can run. Both may be dropped afterwards.
+    ///
+    /// A module holds native code: running one is running a program.
+    pub fn load(module: &Module, device: &dyn Device) -> Result<Executor, Error> {
+        let runnable = device.targets();
+        let programs = module.programs();
+        let best = runnable.iter().find_map(|name| programs.iter().find(|program| program.target.name() == name));
+        let Some(program) = best else {
+            let known = programs.iter().map(|program| program.target.to_string());
+            let compiled = known.chain(module.unknown_targets().iter().cloned()).collect();
+            return Err(Error::NoTarget { compiled, device: device.description(), runnable });
+        };
+        let kernels =
+            program.plan.kernels.iter().map(|kernel| EntryPoint { name: &kernel.name, offset: kernel.offset });
+        let weights = program.weights.iter().map(|weight| Arc::new(weight.clone()) as SharedBytes);
+        let image = Image { code: &program.code, kernels: kernels.collect(), weights: weights.collect() };
+        let executable = device.load(image)?;
+        Ok(Executor { target: program.target, plan: program.plan.clone(), executable, idle_lanes: Mutex::default() })
+    }
+
+    /// The target that was chosen.
+    pub fn target(&self) -> CpuLevel {
+        self.target
+    }
+
+    pub fn plan(&self) -> &Plan {
+        &self.plan
+    }
+
+    pub fn inputs(&self) -> &[Port] {
+        &self.plan.inputs
+    }
+
+    pub fn outputs(&self) -> &[Port] {
+        &self.plan.outputs
+    }
+
+    /// Runs the model on named inputs, given in any order. The results are in the order of [`Executor::outputs`].
+    pub fn run(&self, inputs: &[(impl AsRef<str>, impl Borrow<Tensor>)]) -> Result<Vec<Tensor>, Error> {
+        let mut outputs = Vec::with_capacity(self.plan.outputs.len());
+        self.run_into(inputs, &mut outputs)?;
+        Ok(outputs)
+    }
+
+    /// Like [`Executor::run`], but overwrites those of `outputs` that already have the right type and shape.
+    ///
+    /// With shapes seen before and the outputs of such a run, it allocates nothing. After an error, the outputs'
+    /// values mean nothing.
+    pub fn run_into(
+        &self,
+        inputs: &[(impl AsRef<str>, impl Borrow<Tensor>)],
+        outputs: &mut Vec<Tensor>,
+    ) -> Result<(), Error> {
+        self.with_lane(|lane| lane.run(&self.plan, inputs, outputs, None))
+    }
+
+    /// Runs the model once, as [`Executor::run`] does, and reports on each step in order.
+    pub fn profile(&self, inputs: &[(impl AsRef<str>, impl Borrow<Tensor>)]) -> Result<Vec<StepProfile>, Error> {
+        let mut times = vec![Duration::ZERO; self.plan.steps.len()];
+        self.with_lane(|lane| {
+            lane.run(&self.plan, inputs, &mut Vec::new(), Some(&mut times))?;
+            let count = |dim: &kernway_base::Dim| dim.eval(lane.symbols()).map_or(u64::MAX, |n| n.max(0) as u64);
+            let profiles = self.plan.steps.iter().zip(times).map(|(step, time)| StepProfile {
+                kernel: self.plan.kernels[step.kernel as usize].name.clone(),
+                origins: step.origins.clone(),
+                tasks: count(&step.tasks),
+                flops: count(&step.flops),
+                time,
+            });
+            Ok(profiles.collect())
+        })
+    }
+
+    fn with_lane<T>(&self, work: impl FnOnce(&mut Lane) -> Result<T, Error>) -> Result<T, Error> {
+        let idle = self.idle_lanes().pop();
+        let mut lane = match idle {
+            Some(lane) => lane,
+            None => Lane::new(&self.plan, self.executable.open_queue()?),
+        };
+        let result = work(&mut lane);
+        self.idle_lanes().push(lane);
+        result
+    }
+
+    fn idle_lanes(&self) -> MutexGuard<'_, Vec<Lane>> {
+        self.idle_lanes.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl fmt::Debug for Executor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Executor").field("target", &self.target).finish_non_exhaustive()
+    }
+}

@@ -2,16 +2,99 @@
 //!
 //! It knows neither how the code was made nor how a device runs it.
 
+mod arena;
+mod atomic_write;
+mod error;
+mod format;
 pub mod plan;
+mod read;
+mod validate;
+mod weight;
+mod write;
 
+use std::path::Path;
+use std::sync::Arc;
+
+pub use arena::{Arena, plan_arena};
+pub use atomic_write::{Durability, write_atomically};
+pub use error::{Error, SizeError};
+pub use format::{FORMAT_VERSION, MAGIC};
 use kernway_base::{CpuLevel, Tensor};
+pub use weight::Weight;
 
-/// A model compiled for one target, as the compiler hands it over.
+/// Weights and intermediate buffers start at multiples of this: a cache line, and the widest vector.
+pub const ALIGNMENT: usize = 64;
+
+/// A model compiled for one target. The compiler hands over its weights as tensors.
 #[derive(Clone, Debug)]
-pub struct Program {
+pub struct Program<W = Tensor> {
     pub target: CpuLevel,
     pub plan: plan::Plan,
     /// Position-independent machine code with its constants, needing no relocation. It is loaded at a page boundary.
     pub code: Vec<u8>,
-    pub weights: Vec<Tensor>,
+    pub weights: Vec<W>,
+}
+
+/// One model's programs, one for each target, with valid plans. Clones share the weights.
+#[derive(Clone, Debug)]
+pub struct Module {
+    programs: Vec<Program<Weight>>,
+    unknown_targets: Vec<String>,
+    file: Option<Arc<read::MappedFile>>,
+}
+
+impl Module {
+    /// A module that lives in memory until it is saved. No weight is copied.
+    pub fn from_programs(programs: Vec<Program>) -> Result<Module, Error> {
+        let programs: Vec<_> = programs
+            .into_iter()
+            .map(|Program { target, plan, code, weights }| {
+                let weights = weights.into_iter().map(Weight::from).collect();
+                Program { target, plan, code, weights }
+            })
+            .collect();
+        if programs.is_empty() {
+            return Err(Error::Invalid { cause: "it holds no program".into() });
+        }
+        validate::programs(&programs).map_err(|cause| Error::Invalid { cause })?;
+        Ok(Module { programs, unknown_targets: Vec::new(), file: None })
+    }
+
+    /// Maps a module file, and verifies all of it but the weights, which are not touched.
+    ///
+    /// The file may be deleted or renamed over while in use, but not changed in place.
+    pub fn open(path: impl AsRef<Path>) -> Result<Module, Error> {
+        read::open(path.as_ref())
+    }
+
+    /// Writes the module whole, or leaves `path` as it was.
+    pub fn save(&self, path: impl AsRef<Path>, durability: Durability) -> Result<(), Error> {
+        let path = path.as_ref();
+        write_atomically(path, durability, |file| match &self.file {
+            // A plain copy keeps the programs of unknown targets, and the checksum that the weights first had.
+            Some(mapped) => std::io::Write::write_all(file, mapped.bytes()),
+            None => write::programs(file, &self.programs),
+        })
+        .map_err(|cause| Error::Write { path: path.into(), cause })
+    }
+
+    /// Empty only if all the file's targets are [unknown](Module::unknown_targets).
+    pub fn programs(&self) -> &[Program<Weight>] {
+        &self.programs
+    }
+
+    /// The targets that the file has code for, but this version of Kernway does not know.
+    pub fn unknown_targets(&self) -> &[String] {
+        &self.unknown_targets
+    }
+
+    /// The file that this was opened from.
+    pub fn path(&self) -> Option<&Path> {
+        self.file.as_deref().map(read::MappedFile::path)
+    }
+
+    /// Reads all the weights of the file and compares them with its checksum. A module with no file passes.
+    pub fn verify_weights(&self) -> Result<(), Error> {
+        self.file.as_deref().map_or(Ok(()), read::MappedFile::verify_weights)
+    }
 }

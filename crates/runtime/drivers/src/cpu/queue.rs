@@ -1,0 +1,207 @@
+//! Records a schedule as tables of kernel arguments, and replays it on the pool.
+#![allow(unsafe_code)]
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::{Duration, Instant};
+
+use kernway_device::{Argument, Error, HostBuffers, Queue, Result, Schedule};
+
+use super::executable::{KernelFn, Loaded};
+use super::memory::{Block, check_room};
+use super::pool::Job;
+
+/// Hardware prefetch stops at a page boundary, so a thread never pulls in the lines of its neighbour's scratch.
+const PAGE_BYTES: usize = 4096;
+
+pub(super) struct CpuQueue {
+    loaded: Arc<Loaded>,
+    /// The arena, then each thread's scratch. It only grows, so it fits every recording.
+    workspace: Block,
+    recordings: Vec<Option<Recording>>,
+}
+
+struct Recording {
+    calls: Vec<Call>,
+    /// The arguments of all the calls, end to end.
+    words: Vec<u64>,
+    /// The words whose values may differ from one replay to the next.
+    patches: Vec<Patch>,
+    /// The addresses that `words` was last patched for: of the workspace, the checks, the inputs, the outputs.
+    bases: Vec<u64>,
+    input_bytes: Vec<usize>,
+    output_bytes: Vec<usize>,
+    checks: usize,
+    scratch_offset: usize,
+    scratch_stride: usize,
+    /// When each call ended in a timed replay, in nanoseconds from its start.
+    ends: Vec<AtomicU64>,
+}
+
+struct Call {
+    kernel: KernelFn,
+    first_word: usize,
+    tasks: u32,
+}
+
+struct Patch {
+    word: usize,
+    base: usize,
+    offset: usize,
+}
+
+const WORKSPACE_BASE: usize = 0;
+const CHECKS_BASE: usize = 1;
+const FIRST_INPUT_BASE: usize = 2;
+
+impl CpuQueue {
+    pub fn new(loaded: Arc<Loaded>) -> Result<CpuQueue> {
+        Ok(CpuQueue { loaded, workspace: Block::new(0)?, recordings: Vec::new() })
+    }
+}
+
+impl Queue for CpuQueue {
+    fn record(&mut self, slot: usize, schedule: &Schedule) -> Result<()> {
+        let whole_pages = |bytes: usize| bytes.checked_next_multiple_of(PAGE_BYTES).unwrap_or(usize::MAX);
+        let scratch_offset = whole_pages(schedule.arena_bytes);
+        let scratch_stride =
+            whole_pages(schedule.launches.iter().map(|launch| launch.scratch_bytes).max().unwrap_or(0));
+        let workspace_bytes = scratch_stride.saturating_mul(self.loaded.pool.threads()).saturating_add(scratch_offset);
+        let host_bytes = schedule.input_bytes.iter().chain(&schedule.output_bytes);
+        let needed = host_bytes.fold(workspace_bytes, |sum, bytes| sum.saturating_add(*bytes));
+        check_room("a run with these inputs", needed as u64, self.workspace.len())?;
+
+        let recording = Recording::new(&self.loaded, schedule, scratch_offset, scratch_stride)?;
+        if self.workspace.len() < workspace_bytes {
+            self.workspace = Block::new(workspace_bytes)?;
+        }
+        if self.recordings.len() <= slot {
+            self.recordings.resize_with(slot + 1, || None);
+        }
+        self.recordings[slot] = Some(recording);
+        Ok(())
+    }
+
+    fn replay(&mut self, slot: usize, mut host: HostBuffers<'_, '_>) -> Result<()> {
+        let recording = self.recordings.get_mut(slot).and_then(Option::as_mut);
+        let recording = recording.ok_or(Error::Misuse("an empty slot was replayed"))?;
+        let workspace = self.workspace.bytes_mut().as_mut_ptr().expose_provenance();
+        host.checks.fill([0; 2]);
+        recording.point_at(workspace, &mut host)?;
+
+        let started = host.times.is_some().then(Instant::now);
+        self.loaded.pool.run(&Replay { recording, scratch: workspace + recording.scratch_offset, started });
+
+        let mut previous = 0;
+        for (time, end) in host.times.into_iter().flatten().zip(&recording.ends) {
+            let end = end.load(Ordering::Relaxed);
+            *time = Duration::from_nanos(end.saturating_sub(previous));
+            previous = end;
+        }
+        Ok(())
+    }
+}
+
+impl Recording {
+    fn new(loaded: &Loaded, schedule: &Schedule, scratch_offset: usize, scratch_stride: usize) -> Result<Recording> {
+        let (inputs, outputs) = (schedule.input_bytes.len(), schedule.output_bytes.len());
+        let (mut calls, mut words, mut patches) = (Vec::new(), Vec::new(), Vec::new());
+        for launch in &schedule.launches {
+            let kernel = *loaded.kernels.get(launch.kernel).ok_or(Error::Misuse("a launch names no kernel"))?;
+            let tasks = u32::try_from(launch.tasks).map_err(|_| {
+                Error::Limit(format!("one step has {} tasks, and the limit is {}", launch.tasks, u32::MAX))
+            })?;
+            calls.push(Call { kernel, first_word: words.len(), tasks });
+            for argument in &launch.arguments {
+                let mut patch = |base, offset| {
+                    patches.push(Patch { word: words.len(), base, offset });
+                    offset as u64
+                };
+                let word = match *argument {
+                    Argument::Value(value) => value.cast_unsigned(),
+                    Argument::Weight(index) if index < loaded.weight_addresses.len() => loaded.weight_addresses[index],
+                    Argument::Arena { offset } if offset <= schedule.arena_bytes => patch(WORKSPACE_BASE, offset),
+                    Argument::Check(index) if index < schedule.checks => {
+                        patch(CHECKS_BASE, index * size_of::<[i64; 2]>())
+                    }
+                    Argument::Input(index) if index < inputs => patch(FIRST_INPUT_BASE + index, 0),
+                    Argument::Output(index) if index < outputs => patch(FIRST_INPUT_BASE + inputs + index, 0),
+                    _ => return Err(Error::Misuse("a launch names a buffer that does not exist")),
+                };
+                words.push(word);
+            }
+        }
+        Ok(Recording {
+            ends: calls.iter().map(|_| AtomicU64::new(0)).collect(),
+            calls,
+            words,
+            patches,
+            bases: vec![0; FIRST_INPUT_BASE + inputs + outputs],
+            input_bytes: schedule.input_bytes.clone(),
+            output_bytes: schedule.output_bytes.clone(),
+            checks: schedule.checks,
+            scratch_offset,
+            scratch_stride,
+        })
+    }
+
+    /// Writes this replay's addresses into the arguments.
+    fn point_at(&mut self, workspace: usize, host: &mut HostBuffers<'_, '_>) -> Result<()> {
+        let mismatch = || Error::Misuse("a replay's buffers are not the sizes that were recorded");
+        if host.checks.len() != self.checks {
+            return Err(mismatch());
+        }
+        self.bases[WORKSPACE_BASE] = workspace as u64;
+        self.bases[CHECKS_BASE] = host.checks.as_mut_ptr().expose_provenance() as u64;
+        let (inputs, outputs) = self.bases[FIRST_INPUT_BASE..].split_at_mut(self.input_bytes.len());
+        for (base, &bytes) in inputs.iter_mut().zip(&self.input_bytes) {
+            let input = host.inputs.next().filter(|input| input.len() == bytes).ok_or_else(mismatch)?;
+            *base = input.as_ptr().expose_provenance() as u64;
+        }
+        for (base, &bytes) in outputs.iter_mut().zip(&self.output_bytes) {
+            let output = host.outputs.next().filter(|output| output.len() == bytes).ok_or_else(mismatch)?;
+            *base = output.as_mut_ptr().expose_provenance() as u64;
+        }
+        for patch in &self.patches {
+            let address = self.bases[patch.base] + patch.offset as u64;
+            // Most have not changed, and a store would take the line from the other cores' caches.
+            if self.words[patch.word] != address {
+                self.words[patch.word] = address;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// A recording whose arguments point at live buffers.
+struct Replay<'a> {
+    recording: &'a Recording,
+    /// The address of worker 0's scratch.
+    scratch: usize,
+    started: Option<Instant>,
+}
+
+impl Job for Replay<'_> {
+    fn steps(&self) -> usize {
+        self.recording.calls.len()
+    }
+
+    fn tasks(&self, step: usize) -> u32 {
+        self.recording.calls[step].tasks
+    }
+
+    fn run_task(&self, step: usize, task: u32, worker: usize) {
+        let call = &self.recording.calls[step];
+        let arguments = self.recording.words[call.first_word..].as_ptr();
+        let scratch = std::ptr::with_exposed_provenance_mut(self.scratch + worker * self.recording.scratch_stride);
+        // SAFETY: the code is trusted to stay within its buffers and to write apart from its other tasks. Those buffers
+        // have the recorded sizes and are borrowed for the whole replay, and no other thread has this worker's number.
+        unsafe { (call.kernel)(arguments, scratch, task.into()) }
+    }
+
+    fn step_ended(&self, step: usize) {
+        if let Some(started) = self.started {
+            self.recording.ends[step].store(started.elapsed().as_nanos() as u64, Ordering::Relaxed);
+        }
+    }
+}

@@ -1,0 +1,48 @@
+use kernway_base::{DType, Symbol, TensorError};
+use kernway_module::SizeError;
+
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    #[error(
+        "the module has code for {}, but {device} runs only {}; compile the model again with --target {}",
+        compiled.join(", "),
+        runnable.join(", "),
+        runnable.first().map_or("cpu", String::as_str)
+    )]
+    NoTarget { compiled: Vec<String>, device: String, runnable: Vec<String> },
+
+    #[error("input {name:?} is missing; the model takes {takes}")]
+    MissingInput { name: String, takes: String },
+    #[error("the model has no input {name:?}; it takes {takes}")]
+    UnknownInput { name: String, takes: String },
+    #[error("input {name:?} is given twice")]
+    RepeatedInput { name: String },
+    #[error("input {name:?} holds {found}, but the model takes {expected}; convert it")]
+    InputType { name: String, expected: DType, found: DType },
+    #[error("input {name:?} has shape {found:?}, but the model takes {expected}: {detail}")]
+    InputShape { name: String, expected: String, found: Vec<usize>, detail: String },
+    #[error("axis {axis} of input {name:?} is {found}, past the limit of {} for a free dimension", Symbol::MAX)]
+    DimensionTooLarge { name: String, axis: usize, found: usize },
+    #[error("the model cannot take these inputs{at}: {reason}")]
+    Requirement { reason: String, at: String },
+    #[error("the size of {what}{at} {cause}")]
+    Size { what: String, at: String, cause: SizeError },
+
+    #[error("node {node:?} got index {index}, which is out of range: {}", valid_indices(*extent))]
+    IndexOutOfRange { node: String, index: i64, extent: i64 },
+    #[error("node {node:?} divides an integer by zero; check the inputs")]
+    DivisionByZero { node: String },
+
+    #[error("cannot allocate output {name:?}: {cause}")]
+    Output { name: String, cause: TensorError },
+    #[error(transparent)]
+    Device(#[from] kernway_device::Error),
+}
+
+fn valid_indices(extent: i64) -> String {
+    match extent {
+        ..=0 => "the axis is empty".into(),
+        _ => format!("the axis has {extent} entries, so indices go from {} to {}", -extent, extent - 1),
+    }
+}

@@ -1,0 +1,117 @@
+//! All that one run changes, so that concurrent runs share nothing.
+
+use std::borrow::Borrow;
+use std::time::Duration;
+
+use kernway_base::Tensor;
+use kernway_device::{HostBuffers, Queue};
+use kernway_module::plan::{Buffer, CheckKind, Plan};
+
+use crate::Error;
+use crate::bind::bind;
+use crate::inputs::MatchedInputs;
+
+/// How many sets of input shapes stay ready to run, for each concurrent caller. The least recently used one goes first.
+pub const CACHED_SHAPES: usize = 64;
+
+pub(crate) struct Lane {
+    queue: Box<dyn Queue>,
+    inputs: MatchedInputs,
+    /// What each of the queue's slots holds, the most recently used first.
+    recordings: Vec<Recording>,
+    checks: Vec<[i64; 2]>,
+}
+
+struct Recording {
+    slot: usize,
+    symbols: Vec<i64>,
+    output_shapes: Vec<Vec<usize>>,
+}
+
+impl Lane {
+    pub fn new(plan: &Plan, queue: Box<dyn Queue>) -> Lane {
+        Lane {
+            queue,
+            inputs: MatchedInputs::new(plan),
+            recordings: Vec::new(),
+            checks: vec![[0; 2]; plan.checks.len()],
+        }
+    }
+
+    /// The values of the free dimensions in the last run.
+    pub fn symbols(&self) -> &[i64] {
+        &self.inputs.symbols
+    }
+
+    pub fn run(
+        &mut self,
+        plan: &Plan,
+        inputs: &[(impl AsRef<str>, impl Borrow<Tensor>)],
+        outputs: &mut Vec<Tensor>,
+        times: Option<&mut [Duration]>,
+    ) -> Result<(), Error> {
+        self.inputs.update(plan, inputs)?;
+        let position = match self.recordings.iter().position(|recording| recording.symbols == self.inputs.symbols) {
+            Some(position) => position,
+            None => self.record(plan)?,
+        };
+        self.recordings[..=position].rotate_right(1);
+        let recording = &self.recordings[0];
+
+        prepare_outputs(plan, &recording.output_shapes, outputs)?;
+        let host = HostBuffers {
+            inputs: &mut self.inputs.tensors(inputs).map(Tensor::bytes),
+            outputs: &mut outputs.iter_mut().map(Tensor::bytes_mut),
+            checks: &mut self.checks,
+            times,
+        };
+        self.queue.replay(recording.slot, host)?;
+        self.failed_check(plan).map_or(Ok(()), Err)
+    }
+
+    /// Records the schedule for the current inputs, and returns its position.
+    fn record(&mut self, plan: &Plan) -> Result<usize, Error> {
+        let bound = bind(plan, self.symbols())?;
+        let position = self.recordings.len().min(CACHED_SHAPES - 1);
+        let slot = self.recordings.get(position).map_or(position, |oldest| oldest.slot);
+        self.queue.record(slot, &bound.schedule)?;
+        self.recordings.truncate(position);
+        self.recordings.push(Recording { slot, symbols: self.symbols().to_vec(), output_shapes: bound.output_shapes });
+        Ok(position)
+    }
+
+    /// The failure of the earliest step, because later ones may only follow from it.
+    fn failed_check(&self, plan: &Plan) -> Option<Error> {
+        if self.checks.iter().all(|[failed, _]| *failed == 0) {
+            return None;
+        }
+        let index = plan.steps.iter().flat_map(|step| &step.buffers).find_map(|buffer| match *buffer {
+            Buffer::Check(index) if self.checks[index as usize][0] != 0 => Some(index as usize),
+            _ => None,
+        })?;
+        let node = plan.checks[index].origin.clone();
+        Some(match &plan.checks[index].kind {
+            CheckKind::Index { extent } => {
+                let extent = extent.eval(self.symbols()).unwrap_or(i64::MAX);
+                Error::IndexOutOfRange { node, index: self.checks[index][1], extent }
+            }
+            CheckKind::Divisor => Error::DivisionByZero { node },
+        })
+    }
+}
+
+fn prepare_outputs(plan: &Plan, shapes: &[Vec<usize>], outputs: &mut Vec<Tensor>) -> Result<(), Error> {
+    outputs.truncate(shapes.len());
+    for (index, (port, shape)) in plan.outputs.iter().zip(shapes).enumerate() {
+        if outputs.get(index).is_some_and(|tensor| tensor.dtype() == port.dtype && tensor.shape() == shape) {
+            continue;
+        }
+        let tensor =
+            Tensor::zeros(port.dtype, shape).map_err(|cause| Error::Output { name: port.name.clone(), cause })?;
+        match outputs.get_mut(index) {
+            Some(unfit) => *unfit = tensor,
+            None => outputs.push(tensor),
+        }
+    }
+    Ok(())
+}

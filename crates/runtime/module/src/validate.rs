@@ -1,0 +1,81 @@
+//! What must hold of a plan before anything indexes by it.
+
+use std::collections::HashSet;
+
+use kernway_base::{Dim, Symbol};
+
+use crate::plan::{Buffer, CheckKind, Plan};
+use crate::{Program, Weight};
+
+pub(crate) fn programs(programs: &[Program<Weight>]) -> Result<(), String> {
+    for (index, program) in programs.iter().enumerate() {
+        let target = program.target;
+        if programs[..index].iter().any(|earlier| earlier.target == target) {
+            return Err(format!("it has two programs for {target}"));
+        }
+        check_inputs(&program.plan)
+            .and_then(|()| check_sizes(&program.plan))
+            .and_then(|()| check_steps(program))
+            .map_err(|cause| format!("in the program for {target}, {cause}"))?;
+    }
+    Ok(())
+}
+
+fn check_inputs(plan: &Plan) -> Result<(), String> {
+    let mut names = HashSet::new();
+    if let Some(port) = plan.inputs.iter().find(|port| !names.insert(&port.name)) {
+        return Err(format!("two inputs are named {:?}", port.name));
+    }
+    let given: HashSet<_> = plan.inputs.iter().flat_map(|port| &port.shape).filter_map(Dim::as_symbol).collect();
+    match (0..).zip(&plan.symbols).find(|(index, _)| !given.contains(&Symbol(*index))) {
+        Some((_, name)) => Err(format!("no input's axis gives the free dimension {name:?}")),
+        None => Ok(()),
+    }
+}
+
+fn check_sizes(plan: &Plan) -> Result<(), String> {
+    let extents = plan.inputs.iter().chain(&plan.outputs).flat_map(|port| &port.shape);
+    let index_bounds = plan.checks.iter().filter_map(|check| match &check.kind {
+        CheckKind::Index { extent } => Some(extent),
+        CheckKind::Divisor => None,
+    });
+    let sizes = extents
+        .chain(index_bounds)
+        .chain(&plan.temporaries)
+        .chain(plan.requirements.iter().map(|requirement| &requirement.zero))
+        .chain(plan.steps.iter().flat_map(|step| [&step.tasks, &step.scratch_bytes, &step.flops]));
+    for size in sizes {
+        if size.depth() > Dim::MAX_DEPTH {
+            return Err(format!("a size is nested more than {} deep", Dim::MAX_DEPTH));
+        }
+        if let Some(Symbol(index)) = size.symbols().pop().filter(|last| last.0 as usize >= plan.symbols.len()) {
+            return Err(format!("a size uses free dimension {index}, but there are {}", plan.symbols.len()));
+        }
+    }
+    Ok(())
+}
+
+fn check_steps(Program { plan, code, weights, .. }: &Program<Weight>) -> Result<(), String> {
+    if let Some(kernel) = plan.kernels.iter().find(|kernel| kernel.offset >= code.len() as u64) {
+        return Err(format!(
+            "kernel {:?} starts at {}, past the code's {} bytes",
+            kernel.name,
+            kernel.offset,
+            code.len()
+        ));
+    }
+    for (position, step) in plan.steps.iter().enumerate() {
+        let buffers = step.buffers.iter().map(|buffer| match *buffer {
+            Buffer::Input(index) => ("input", index, plan.inputs.len()),
+            Buffer::Output(index) => ("output", index, plan.outputs.len()),
+            Buffer::Weight(index) => ("weight", index, weights.len()),
+            Buffer::Temporary(index) => ("temporary", index, plan.temporaries.len()),
+            Buffer::Check(index) => ("check", index, plan.checks.len()),
+        });
+        let mut references = buffers.chain([("kernel", step.kernel, plan.kernels.len())]);
+        if let Some((kind, index, count)) = references.find(|(_, index, count)| *index as usize >= *count) {
+            return Err(format!("step {position} uses {kind} {index}, but there are {count}"));
+        }
+    }
+    Ok(())
+}
