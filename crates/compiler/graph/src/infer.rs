@@ -181,6 +181,9 @@ fn packed_shape(packed: &Packed, inputs: &[&[Dim]]) -> Checked<Shape> {
         (Packed::Conv { window, channels }, [[batch, _, _, _], [_, _, _, _]]) => {
             windowed(window, batch, &(*channels).into())
         }
+        (Packed::Attention { .. }, [[batch, queries, heads, _], _, [_, _, _, width], ..]) => {
+            Ok([batch, queries, heads, width].map(Dim::clone).to_vec())
+        }
         (Packed::WinogradInput { window, tile }, [[batch, _, _, channels]]) => {
             let [rows, columns] = window.output.each_ref().map(|extent| extent.div_ceil(*tile));
             Ok(vec![((tile + 2) * (tile + 2)).into(), batch.clone(), rows, columns, channels.clone()])

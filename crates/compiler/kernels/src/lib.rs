@@ -1,1 +1,9 @@
-//! Fusion and the templates that write kernels.
+//! From an optimised graph to kernels: packing for a target, fusion, and the templates that write the kernel IR.
+//!
+//! It knows no file format and no instruction encoding.
+
+pub mod cpu;
+pub mod fusion;
+mod support;
+
+pub use support::check_support;

@@ -1,0 +1,131 @@
+//! Matrix products and convolutions: rows of the left side, read where they lie, times packed panels of the right.
+
+mod blocking;
+mod kernel;
+
+use kernway_base::Dim;
+use kernway_graph::Window;
+use kernway_kir::Builder;
+
+use super::{Cpu, Launch};
+use crate::fusion::{Formula, Group, Linear, Run, View, merge_axes};
+
+/// A contraction in terms of the axes of its result, the last of which is the columns.
+struct Contraction<'a> {
+    group: &'a Group,
+    /// The start of each row.
+    left: View,
+    /// The start of the first panel.
+    right: View,
+    /// Axes along which the right side changes.
+    batches: Vec<Run>,
+    rows: Vec<Run>,
+    /// Sets of channels that are convolved apart, and how far apart they lie on each side.
+    groups: usize,
+    group_strides: [Dim; 2],
+    /// Of one group.
+    columns: Dim,
+    panel_width: usize,
+    /// The length of the sum for one tap, and its step through the left side.
+    channels: Dim,
+    channel_stride: Dim,
+    taps: Option<Taps<'a>>,
+}
+
+struct Taps<'a> {
+    window: &'a Window,
+    image: View,
+    /// Whether any tap falls outside the image.
+    is_padded: bool,
+}
+
+pub(super) fn matmul(b: &Builder, group: &Group, cpu: &Cpu, operands: &[Formula]) -> Launch {
+    let (mut left, mut right) = (operands[0].view(), operands[1].view());
+    let shape = &group.result.shape;
+    let (row_axis, column_axis) = (shape.len() - 2, shape.len() - 1);
+    let channel_stride = std::mem::take(&mut left.at.strides[column_axis]);
+    right.at.strides.truncate(row_axis);
+    right.at.strides.resize(shape.len(), 0.into());
+
+    let linears = [&left.at, &right.at, &group.destination].into_iter().chain(group.result.linears());
+    let (rows, batches): (Vec<_>, Vec<_>) = (0..column_axis).partition(|&axis| right.at.strides[axis].is(0));
+    let contraction = Contraction {
+        group,
+        batches: merge_axes(shape, batches, linears.clone()),
+        rows: merge_axes(shape, rows, linears),
+        groups: 1,
+        group_strides: Default::default(),
+        columns: shape[column_axis].clone(),
+        panel_width: panel_width(&right),
+        channels: left.shape[column_axis].clone(),
+        channel_stride,
+        taps: None,
+        left,
+        right,
+    };
+    kernel::write(b, cpu, &contraction)
+}
+
+pub(super) fn conv(b: &Builder, group: &Group, cpu: &Cpu, operands: &[Formula], window: &Window) -> Launch {
+    let (image, mut right) = (operands[0].view(), operands[1].view());
+    let shape = &group.result.shape;
+    let groups = right.shape[0].as_usize().expect("packing fixes the number of groups");
+    let channels = image.shape[3].div_floor(groups);
+    let is_padded = is_padded(window, &image.shape);
+
+    let mut left = image.clone();
+    for side in 0..2 {
+        left.at.offset = &left.at.offset - &window.pad_before[side] * &image.at.strides[1 + side];
+        left.at.strides[1 + side] = &image.at.strides[1 + side] * window.strides[side];
+    }
+    let channel_stride = std::mem::take(&mut left.at.strides[3]);
+    let group_strides = [&channels * &channel_stride, right.at.strides[0].clone()];
+    right.at.strides = vec![0.into(); 4];
+
+    // Testing for padding needs each row's own height and width, so they must not merge.
+    let apart = Linear {
+        strides: [0, 1, 0, 0].map(|stride| Dim::from(stride * i64::from(is_padded))).to_vec(),
+        ..left.at.clone()
+    };
+    let width_apart = Linear {
+        strides: [0, 0, 1, 0].map(|stride| Dim::from(stride * i64::from(is_padded))).to_vec(),
+        ..left.at.clone()
+    };
+    let linears = [&left.at, &apart, &width_apart, &group.destination].into_iter().chain(group.result.linears());
+    let contraction = Contraction {
+        group,
+        batches: Vec::new(),
+        rows: merge_axes(shape, 0..3, linears),
+        groups,
+        group_strides,
+        columns: shape[3].div_floor(groups),
+        panel_width: panel_width(&right),
+        channels,
+        channel_stride,
+        taps: (is_padded || window.kernel != [1, 1]).then_some(Taps { window, image, is_padded }),
+        left,
+        right,
+    };
+    kernel::write(b, cpu, &contraction)
+}
+
+/// How far the last tap of the last output reaches past the image, on the given side; zero or less if it does not.
+pub(super) fn overhang(window: &Window, image: &[Dim], side: usize) -> Dim {
+    let reach = (&window.output[side] - 1) * window.strides[side] + (window.kernel[side] - 1) * window.dilations[side];
+    reach + 1 - &window.pad_before[side] - &image[1 + side]
+}
+
+pub(super) fn is_padded(window: &Window, image: &[Dim]) -> bool {
+    (0..2).any(|side| !window.pad_before[side].is(0) || !overhang(window, image, side).is_at_most(&0.into()))
+}
+
+fn panel_width(packed: &View) -> usize {
+    packed.shape.last().and_then(Dim::as_usize).expect("packing fixes the width of a panel")
+}
+
+impl Contraction<'_> {
+    /// The length of each sum.
+    fn depth(&self) -> Dim {
+        &self.channels * self.taps.as_ref().map_or(1, |taps| taps.window.kernel[0] * taps.window.kernel[1])
+    }
+}

@@ -1,0 +1,88 @@
+//! The CPU's templates. Each takes its register tiles and cache blocks from the [`Cpu`].
+
+mod attention;
+mod contraction;
+mod elementwise;
+mod loops;
+mod map;
+mod math;
+mod normalize;
+mod pack;
+mod reduce;
+mod site;
+mod tile;
+mod window;
+mod winograd;
+
+use kernway_base::{CpuCaches, CpuLevel, Dim};
+use kernway_graph::{Op, Packed};
+use kernway_kir::{Builder, Kernel};
+pub use pack::pack;
+
+use crate::fusion::Group;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Cpu {
+    pub level: CpuLevel,
+    pub caches: CpuCaches,
+}
+
+/// How a kernel is run.
+#[derive(Debug, Default)]
+pub struct Launch {
+    pub tasks: Dim,
+    pub scratch_bytes: Dim,
+    pub flops: Dim,
+}
+
+/// Writes the kernel for a group of a graph that [`pack`] has prepared.
+pub fn generate(group: &Group, cpu: &Cpu) -> (Kernel, Launch) {
+    let b = Builder::new(group.slots.len());
+    let Some(anchor) = &group.anchor else {
+        let launch = map::map(&b, group, cpu);
+        return (b.finish("map"), launch);
+    };
+    let operands = &anchor.operands;
+    let (name, launch) = match &anchor.op {
+        Op::Reduce { op, axes } => ("reduce", reduce::reduce(&b, group, cpu, &operands[0], *op, axes)),
+        Op::CumSum { axis } => ("cumsum", reduce::running_sum(&b, group, &operands[0], *axis)),
+        Op::Softmax => ("softmax", normalize::softmax(&b, group, cpu, &operands[0])),
+        Op::LayerNorm { epsilon_bits } => {
+            ("layer_norm", normalize::layer_norm(&b, group, cpu, &operands[0], f32::from_bits(*epsilon_bits)))
+        }
+        Op::Pool { op, window } => ("pool", window::pool(&b, group, cpu, operands, window, *op)),
+        Op::Conv { window, .. } => ("depthwise", window::depthwise(&b, group, cpu, operands, window)),
+        Op::Packed(Packed::MatMul { .. }) => ("matmul", contraction::matmul(&b, group, cpu, operands)),
+        Op::Packed(Packed::Conv { window, .. }) => ("conv", contraction::conv(&b, group, cpu, operands, window)),
+        Op::Packed(Packed::WinogradInput { window, tile }) => {
+            ("winograd_input", winograd::transform_input(&b, group, cpu, &operands[0], window, *tile))
+        }
+        Op::Packed(Packed::WinogradOutput { tile, .. }) => {
+            ("winograd_output", winograd::transform_output(&b, group, cpu, &operands[0], *tile))
+        }
+        Op::Packed(Packed::Attention { scale_bits, nan_to_zero }) => {
+            ("attention", attention::attention(&b, group, cpu, operands, f32::from_bits(*scale_bits), *nan_to_zero))
+        }
+        other => unreachable!("packing leaves no {other:?}"),
+    };
+    (b.finish(name), launch)
+}
+
+/// Whether an image has so few channels that a convolution unrolls them all.
+pub(crate) fn has_few_channels(image: &[Dim]) -> bool {
+    image[3].as_usize().is_some_and(|channels| channels <= 4)
+}
+
+/// A size for cost estimates, taking each free dimension to be of middling size.
+fn typical(size: &Dim) -> usize {
+    let value = match size.symbols().as_slice() {
+        [] => size.as_const(),
+        // Several free dimensions usually include a batch, which is small.
+        symbols @ [.., last] => size.eval(&vec![if symbols.len() == 1 { 128 } else { 16 }; last.0 as usize + 1]),
+    };
+    value.unwrap_or(i64::MAX).clamp(1, 1 << 24) as usize
+}
+
+pub(crate) fn knob(name: &str, default: usize) -> usize {
+    std::env::var(name).ok().and_then(|value| value.parse().ok()).unwrap_or(default)
+}

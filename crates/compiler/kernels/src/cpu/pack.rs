@@ -1,0 +1,159 @@
+//! Gives each contraction the form that its template takes.
+//!
+//! Packing is written as ordinary nodes, so that weights are packed by constant folding and a computed right side is
+//! packed, at run time, by the same description.
+
+use kernway_base::{DType, Dim, Tensor};
+use kernway_graph::{Error, Graph, NodeId, Op, Packed, Result, Window};
+
+use super::contraction::{is_padded, overhang};
+use super::{Cpu, has_few_channels, knob, typical, winograd};
+
+/// What one core draws from memory while the others do too, in bytes a cycle.
+const MEMORY_RATE: f64 = 4.0;
+/// The same for transformed tiles, which stay in the outer caches.
+const TRANSFORM_RATE: f64 = 6.0;
+
+pub fn pack(graph: &Graph, cpu: &Cpu) -> Result<Graph> {
+    graph.rewrite(|new, id, inputs| match graph[id].op {
+        Op::MatMul => matmul(new, cpu, inputs[0], inputs[1]).map(Some),
+        Op::Conv { ref window, groups } => conv(new, cpu, inputs[0], inputs[1], window, groups),
+        Op::Attention { scale_bits, nan_to_zero } => {
+            let mut inputs = inputs.to_vec();
+            if let Some(bias) = inputs.get_mut(3) {
+                *bias = new.transpose(*bias, &[0, 1, 3, 2])?;
+            }
+            new.add(Op::Packed(Packed::Attention { scale_bits, nan_to_zero }), &inputs).map(Some)
+        }
+        _ => Ok(None),
+    })
+}
+
+fn matmul(graph: &mut Graph, cpu: &Cpu, left: NodeId, right: NodeId) -> Result<NodeId> {
+    let (left_shape, right_shape) = (graph.shape(left), graph.shape(right));
+    let last = left_shape.len() - 1;
+    let shares_right = (0..last).filter(|&axis| axis + 1 == last || right_shape[axis].is(1));
+    let rows = shares_right.fold(Dim::from(1), |rows, axis| rows * &left_shape[axis]);
+    let columns = right_shape[last].clone();
+    let panels = into_panels(graph, cpu, right, &rows)?;
+    graph.add(Op::Packed(Packed::MatMul { columns }), &[left, panels])
+}
+
+/// `[.., k, n]` to `[.., panels, k, width]`, for a product with `rows` rows.
+fn into_panels(graph: &mut Graph, cpu: &Cpu, matrix: NodeId, rows: &Dim) -> Result<NodeId> {
+    let shape = graph.shape(matrix).to_vec();
+    let (rank, columns) = (shape.len(), &shape[shape.len() - 1]);
+    let width = knob("NV", cpu.tile_vectors(typical(rows), typical(columns))) * cpu.level.lanes();
+    let panels = columns.div_ceil(width);
+    let mut after = vec![Dim::from(0); rank];
+    after[rank - 1] = &panels * width - columns;
+    let padded = pad_with_zeros(graph, matrix, vec![0.into(); rank], after)?;
+    let split = graph.reshape(padded, [&shape[..rank - 1], &[panels, width.into()]].concat())?;
+    graph.transpose(split, &(0..rank - 2).chain([rank - 1, rank - 2, rank]).collect::<Vec<_>>())
+}
+
+fn pad_with_zeros(graph: &mut Graph, node: NodeId, before: Vec<Dim>, after: Vec<Dim>) -> Result<NodeId> {
+    if before.iter().chain(&after).all(|amount| amount.is(0)) {
+        return Ok(node);
+    }
+    let zero = graph.constant(Tensor::zeros(DType::F32, &vec![1; before.len()])?)?;
+    graph.add(Op::Pad { before, after }, &[node, zero])
+}
+
+fn conv(
+    graph: &mut Graph,
+    cpu: &Cpu,
+    image: NodeId,
+    weights: NodeId,
+    window: &Window,
+    groups: usize,
+) -> Result<Option<NodeId>> {
+    let (Some(per_group), Some(channels)) = (graph.shape(weights)[2].as_usize(), graph.shape(weights)[3].as_usize())
+    else {
+        return Err(Error::Unsupported(format!(
+            "node {:?} convolves a free number of channels; fix the input shapes",
+            graph.origin()
+        )));
+    };
+    if per_group == 1 && channels == groups {
+        return Ok(None);
+    }
+    let batch = graph.shape(image)[0].clone();
+    let is_plain_3x3 = (window.kernel, window.strides, window.dilations, groups) == ([3; 2], [1; 2], [1; 2], 1);
+    if is_plain_3x3
+        && graph.as_constant(weights).is_some()
+        && let Some(tile) = winograd_tile(cpu, &batch, window, per_group, channels)
+    {
+        return winograd_conv(graph, cpu, image, weights, window, tile).map(Some);
+    }
+
+    let (image, window) = pad_small_groups(graph, image, window, per_group)?;
+    let depth = window.kernel[0] * window.kernel[1] * per_group;
+    let split = graph.reshape(weights, [depth, groups, channels / groups].map(Dim::from).to_vec())?;
+    let matrices = graph.transpose(split, &[1, 0, 2])?;
+    let panels = into_panels(graph, cpu, matrices, &(batch * &window.output[0] * &window.output[1]))?;
+    graph.add(Op::Packed(Packed::Conv { window, channels }), &[image, panels]).map(Some)
+}
+
+/// With few channels to a tap, a padded copy of the image costs less than testing every tap.
+fn pad_small_groups(graph: &mut Graph, image: NodeId, window: &Window, per_group: usize) -> Result<(NodeId, Window)> {
+    let shape = graph.shape(image).to_vec();
+    if per_group > 16 || !is_padded(window, &shape) {
+        return Ok((image, window.clone()));
+    }
+    let amounts = |amount: &dyn Fn(usize) -> Dim| vec![0.into(), amount(0).larger(0), amount(1).larger(0), 0.into()];
+    let (before, after) =
+        (amounts(&|side| window.pad_before[side].clone()), amounts(&|side| overhang(window, &shape, side)));
+    let pad_before = [0, 1].map(|side| &window.pad_before[side] - &before[1 + side]);
+    let padded = match graph[image].op.clone() {
+        // The convolution can read these channels in any order, so the copy keeps the order that they have.
+        Op::Transpose(permutation) if has_few_channels(&shape) => {
+            let unpermuted = |amounts: &[Dim]| {
+                let mut moved = amounts.to_vec();
+                permutation.iter().zip(amounts).for_each(|(&axis, amount)| moved[axis] = amount.clone());
+                moved
+            };
+            let padded = pad_with_zeros(graph, graph[image].inputs[0], unpermuted(&before), unpermuted(&after))?;
+            graph.transpose(padded, &permutation)?
+        }
+        _ => pad_with_zeros(graph, image, before, after)?,
+    };
+    Ok((padded, Window { pad_before, ..window.clone() }))
+}
+
+/// The tile that is estimated to beat the direct form, if either is. Larger tiles do less arithmetic but have larger
+/// weights, which small images cannot hide the fetching of.
+fn winograd_tile(cpu: &Cpu, batch: &Dim, window: &Window, inputs: usize, outputs: usize) -> Option<usize> {
+    let batch = batch.as_usize().unwrap_or(1) as f64;
+    let cycles = |tile: usize| {
+        let points = if tile == 1 { 9.0 } else { ((tile + 2) * (tile + 2)) as f64 };
+        let tiles = window.output.iter().fold(batch, |tiles, extent| tiles * typical(extent).div_ceil(tile) as f64);
+        let weights = points * (inputs * outputs) as f64;
+        let transforms =
+            if tile == 1 { 0.0 } else { points * tiles * (4 * (inputs + outputs)) as f64 / TRANSFORM_RATE };
+        (weights * tiles / (2 * cpu.level.lanes()) as f64).max(4.0 * weights / MEMORY_RATE) + transforms
+    };
+    let best = [1, 2, 4].into_iter().min_by(|&a, &b| cycles(a).total_cmp(&cycles(b)));
+    let best = Some(knob(&format!("W{inputs}"), best?));
+    best.filter(|&tile| tile > 1 && inputs >= 16)
+}
+
+fn winograd_conv(
+    graph: &mut Graph,
+    cpu: &Cpu,
+    image: NodeId,
+    weights: NodeId,
+    window: &Window,
+    tile: usize,
+) -> Result<NodeId> {
+    let points = (tile + 2) * (tile + 2);
+    let (inputs, outputs) = (graph.shape(weights)[2].clone(), graph.shape(weights)[3].clone());
+    let transform = graph.constant(Tensor::new(&[points, 9], &winograd::filter_transform(tile))?)?;
+    let filters = graph.reshape(weights, vec![9.into(), &inputs * &outputs])?;
+    let filters = graph.add(Op::MatMul, &[transform, filters])?;
+    let filters = graph.reshape(filters, vec![points.into(), 1.into(), 1.into(), inputs, outputs])?;
+
+    let tiles = graph.add(Op::Packed(Packed::WinogradInput { window: window.clone(), tile }), &[image])?;
+    let products = matmul(graph, cpu, tiles, filters)?;
+    graph.add(Op::Packed(Packed::WinogradOutput { output: window.output.clone(), tile }), &[products])
+}

@@ -1,0 +1,145 @@
+//! Evaluates formulas, a vector at a time.
+
+use kernway_base::{DType, Dim};
+use kernway_kir::{Builder, Cache, Type, Val};
+
+use super::elementwise::{self, Report};
+use super::loops::Lanes;
+use crate::fusion::{Formula, Group, Linear, Term, View};
+
+/// A place in a kernel's axes, and a vector's worth of elements from there along one of them.
+#[derive(Clone)]
+pub(super) struct Site<'b> {
+    pub builder: &'b Builder,
+    pub point: Vec<Val<'b>>,
+    pub axis: usize,
+    pub lanes: Lanes<'b>,
+}
+
+/// A [`Linear`] across the lanes: `base + lane * step + scattered[lane]`.
+struct Spread<'b> {
+    base: Val<'b>,
+    step: Dim,
+    scattered: Option<Val<'b>>,
+}
+
+impl<'b> Site<'b> {
+    /// One element.
+    pub(super) fn scalar(builder: &'b Builder, point: Vec<Val<'b>>) -> Site<'b> {
+        Site { builder, point, axis: usize::MAX, lanes: Lanes::all(1) }
+    }
+
+    /// The elements from `position` along `axis`, which may be past the last axis if there is just one lane.
+    pub(super) fn along(point: &[Val<'b>], axis: usize, position: Val<'b>, lanes: Lanes<'b>) -> Site<'b> {
+        let mut point = point.to_vec();
+        if let Some(place) = point.get_mut(axis) {
+            *place = position;
+        }
+        Site { builder: position.builder, point, axis, lanes }
+    }
+
+    /// The value of `at` in the first lane, leaving out its indirect part.
+    pub(super) fn position(&self, at: &Linear) -> Val<'b> {
+        let moving = self.point.iter().zip(&at.strides);
+        moving.fold(self.builder.index(&at.offset), |sum, (&position, stride)| sum + position * stride)
+    }
+
+    /// The address of the first lane's element of an `f32` view.
+    pub(super) fn address(&self, view: &View) -> Val<'b> {
+        self.builder.buffer(view.slot).offset(self.position(&view.at), DType::F32)
+    }
+
+    /// Reads an `f32` view, or gives zero if the scalar `guard` is false.
+    pub(super) fn read(&self, view: &View, guard: Option<Val<'b>>) -> Val<'b> {
+        self.load(view.slot, DType::F32, self.spread(&view.at, &[]), guard).splat(self.lanes.width)
+    }
+
+    /// Applies the group's formula to the anchor's result, and stores that.
+    pub(super) fn finish(&self, group: &Group, anchor: Option<Val<'b>>) {
+        let value = self.evaluate(&group.result, anchor);
+        let address = self.builder.buffer(0).offset(self.position(&group.destination), value.dtype());
+        address.store(value, self.lanes.mask());
+    }
+
+    /// Asks for the lines that [`Site::finish`] will write, and for those it will read that vary along `axes`.
+    pub(super) fn prefetch(&self, group: &Group, axes: &[usize]) {
+        let fetch = |slot: usize, at: &Linear, dtype: DType| {
+            self.builder.buffer(slot).offset(self.position(at), dtype).prefetch(Cache::L1);
+        };
+        fetch(0, &group.destination, group.result.dtype());
+        for (term, dtype) in &group.result.terms {
+            if let Term::Load { slot, at, guard: None } = term
+                && axes.iter().any(|&axis| !at.strides[axis].is(0))
+            {
+                fetch(*slot, at, *dtype);
+            }
+        }
+    }
+
+    /// Terms that are the same in every lane are computed as scalars.
+    pub(super) fn evaluate(&self, formula: &Formula, anchor: Option<Val<'b>>) -> Val<'b> {
+        let mut values: Vec<Val<'b>> = Vec::with_capacity(formula.terms.len());
+        for (term, dtype) in &formula.terms {
+            let value = match term {
+                Term::Anchor => anchor.expect("a formula names an anchor only in a group that has one"),
+                Term::Constant(bits) => self.builder.bits(Type::scalar(*dtype), *bits),
+                Term::Index(index) => self.integers(&self.spread(index, &values)),
+                Term::Within { index, extent } => self.integers(&self.spread(index, &values)).within(extent),
+                Term::Load { slot, at, guard } => {
+                    self.load(*slot, *dtype, self.spread(at, &values), guard.map(|guard| values[guard]))
+                }
+                Term::Apply { op, inputs, check, guard } => {
+                    let inputs: Vec<_> = inputs.iter().map(|&input| values[input]).collect();
+                    let report = check.map(|slot| Report {
+                        buffer: self.builder.buffer(slot),
+                        active: self.active(guard.map(|guard| values[guard])),
+                    });
+                    elementwise::apply(op, &inputs, report)
+                }
+            };
+            values.push(value);
+        }
+        values[formula.result].splat(self.lanes.width)
+    }
+
+    fn spread(&self, at: &Linear, values: &[Val<'b>]) -> Spread<'b> {
+        let step = at.strides.get(self.axis).filter(|_| self.lanes.width > 1).cloned().unwrap_or_default();
+        let mut spread = Spread { base: self.position(at), step, scattered: None };
+        for (term, factor) in &at.indirect {
+            match values[*term] * factor {
+                uniform if uniform.lanes() == 1 => spread.base = spread.base + uniform,
+                varying => spread.scattered = Some(spread.scattered.map_or(varying, |sum| sum + varying)),
+            }
+        }
+        spread
+    }
+
+    fn integers(&self, spread: &Spread<'b>) -> Val<'b> {
+        let mut all = spread.base;
+        if !spread.step.is(0) {
+            all = self.builder.lane_index(DType::I64, self.lanes.width) * &spread.step + all;
+        }
+        spread.scattered.map_or(all, |scattered| all + scattered)
+    }
+
+    fn active(&self, guard: Option<Val<'b>>) -> Val<'b> {
+        [guard, self.lanes.mask()].into_iter().flatten().fold(self.builder.boolean(true), |all, mask| all & mask)
+    }
+
+    fn load(&self, slot: usize, dtype: DType, at: Spread<'b>, guard: Option<Val<'b>>) -> Val<'b> {
+        let b = self.builder;
+        let first = b.buffer(slot).offset(at.base, dtype);
+        let is_regular = at.scattered.is_none();
+        let is_uniformly_guarded = guard.is_none_or(|guard| guard.lanes() == 1);
+        if is_regular && at.step.is(1) {
+            first.load(self.lanes.of(dtype), Some(self.active(guard)))
+        } else if is_regular && is_uniformly_guarded {
+            // Lanes past the end repeat the last one, so that they stay in bounds.
+            let lane = |lane: usize| self.lanes.count.map_or(b.index(lane), |count| (count - 1).min(lane));
+            let element = |place| first.offset(lane(place) * &at.step, dtype).load(Type::scalar(dtype), guard);
+            b.vector(&(0..if at.step.is(0) { 1 } else { self.lanes.width }).map(element).collect::<Vec<_>>())
+        } else {
+            b.buffer(slot).gather(dtype, self.integers(&at), self.active(guard))
+        }
+    }
+}

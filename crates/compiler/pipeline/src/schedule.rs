@@ -1,0 +1,87 @@
+//! Turns a packed graph into kernels, and the plan that launches them.
+
+use std::collections::HashMap;
+
+use kernway_base::{Tensor, element_count};
+use kernway_graph::{Graph, Op};
+use kernway_kernels::cpu::{self, Launch};
+use kernway_kernels::fusion::{Slot, fuse};
+use kernway_kir::Kernel;
+use kernway_module::plan::{Buffer, Check, CheckKind, Plan, Port, Step};
+use rayon::prelude::*;
+
+use crate::Target;
+
+/// A program before code generation. The plan's list of kernels is empty: its steps name positions in `kernels`.
+pub struct Schedule {
+    pub plan: Plan,
+    pub kernels: Vec<Kernel>,
+    /// In the order of first use, which is the order that memory is best read in.
+    pub weights: Vec<Tensor>,
+}
+
+impl Schedule {
+    pub(crate) fn new(graph: &Graph, target: &Target) -> Schedule {
+        let port = |port: &kernway_graph::Port| Port {
+            name: port.name.clone(),
+            dtype: graph.dtype(port.node),
+            shape: graph.shape(port.node).to_vec(),
+        };
+        let plan = Plan {
+            symbols: graph.symbols.clone(),
+            requirements: graph.requirements.clone(),
+            inputs: graph.inputs().iter().map(port).collect(),
+            outputs: graph.outputs.iter().map(port).collect(),
+            ..Plan::default()
+        };
+        let mut schedule = Schedule { plan, kernels: Vec::new(), weights: Vec::new() };
+
+        let groups = fuse(graph);
+        let generated: Vec<_> = groups.par_iter().map(|group| cpu::generate(group, target)).collect();
+        let (mut positions, mut buffers) = (HashMap::new(), HashMap::new());
+        for (group, (kernel, Launch { tasks, scratch_bytes, flops })) in groups.iter().zip(&generated) {
+            let kernel = *positions.entry(kernel).or_insert_with(|| {
+                let name = format!("{}_{}", kernel.name, schedule.kernels.len());
+                append(&mut schedule.kernels, Kernel { name, ..kernel.clone() })
+            });
+            let buffer = |&slot| *buffers.entry(slot).or_insert_with(|| schedule.new_buffer(graph, slot));
+            let step = Step {
+                kernel,
+                buffers: group.slots.iter().map(buffer).collect(),
+                tasks: tasks.clone(),
+                scratch_bytes: scratch_bytes.clone(),
+                flops: flops.clone(),
+                origins: group.origins.iter().map(ToString::to_string).collect(),
+            };
+            schedule.plan.steps.push(step);
+        }
+        schedule
+    }
+
+    fn new_buffer(&mut self, graph: &Graph, slot: Slot) -> Buffer {
+        match slot {
+            Slot::Output(position) => Buffer::Output(position as u32),
+            Slot::Node(node) => match &graph[node].op {
+                Op::Input(position) => Buffer::Input(*position as u32),
+                Op::Constant(tensor) => Buffer::Weight(append(&mut self.weights, tensor.clone())),
+                _ => Buffer::Temporary(append(
+                    &mut self.plan.temporaries,
+                    element_count(graph.shape(node)) * graph.dtype(node).size(),
+                )),
+            },
+            Slot::Check(node) => {
+                let kind = match &graph[node].op {
+                    Op::WrapIndex { extent } => CheckKind::Index { extent: extent.clone() },
+                    _ => CheckKind::Divisor,
+                };
+                Buffer::Check(append(&mut self.plan.checks, Check { origin: graph[node].origin.to_string(), kind }))
+            }
+        }
+    }
+}
+
+/// Returns the item's position.
+fn append<T>(list: &mut Vec<T>, item: T) -> u32 {
+    list.push(item);
+    list.len() as u32 - 1
+}
