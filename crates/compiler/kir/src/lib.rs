@@ -3,9 +3,17 @@
 //! It knows nothing of tensors, graphs or any one instruction set.
 
 mod builder;
+mod error;
+mod interpret;
 mod ir;
+mod text;
 mod value;
+mod verify;
 
 pub use builder::{Builder, Cell};
 pub use ir::{BinaryOp, Cache, Expr, Kernel, Stmt, Type, UnaryOp, Value, Variable};
 pub use value::{Operand, Val};
+pub use error::{Error, Result};
+pub use interpret::interpret;
+pub use text::parse;
+pub use verify::verify;
