@@ -1,6 +1,6 @@
 //! Steps that the lowerings of several operator families share.
 
-use kernway_base::{Atom, DType, Dim, Requirement, Shape, Tensor, display_shape};
+use kernway_base::{DType, Dim, Shape, Tensor, display_shape};
 use kernway_graph::{Graph, NodeId, Op, ReduceOp, Result};
 
 use crate::error::invalid;
@@ -41,34 +41,6 @@ pub fn shape_of_rank_at_least(graph: &Graph, node: NodeId, least: usize) -> Resu
         return Err(invalid(format!("the input must have at least {least} axes, not shape {shape}")));
     }
     Ok(shape.to_vec())
-}
-
-/// Whether `a <= b` in every run that meets the graph's requirements.
-pub fn proves_at_most(graph: &Graph, a: &Dim, b: &Dim) -> bool {
-    let excess = a - b;
-    let follows_from = |requirement: &Requirement| match requirement.zero.terms() {
-        [term] if requirement.zero.constant_term() == 0 => match term.factors.as_slice() {
-            // A maximum that is zero has no positive operand.
-            [Atom::Max(first, second)] => excess.is_at_most(first) || excess.is_at_most(second),
-            _ => false,
-        },
-        _ => false,
-    };
-    a.is_at_most(b) || graph.requirements.iter().any(follows_from)
-}
-
-/// Notes that `a <= b` must hold in every run, or fails now if it never can. `what` completes "the node needs".
-pub fn require_at_most(graph: &mut Graph, a: &Dim, b: &Dim, what: &str) -> Result<()> {
-    if proves_at_most(graph, a, b) {
-        return Ok(());
-    }
-    let (excess, rule) = (a - b, format!("{} <= {}", a.named(&graph.symbols), b.named(&graph.symbols)));
-    if excess.bounds().0 > 0 {
-        return Err(invalid(format!("it needs {what}, but {rule} is false")));
-    }
-    let reason = format!("node {:?} needs {what}: {rule}", graph.origin());
-    graph.requirements.push(Requirement { zero: excess.larger(0), reason });
-    Ok(())
 }
 
 /// `node` with the extent of `axis` spelled as `extent`, which it must equal. `what` names the two in the plural.

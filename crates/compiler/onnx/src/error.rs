@@ -76,3 +76,8 @@ pub(crate) fn unsupported(form: impl Into<String>) -> kernway_graph::Error {
 pub(crate) fn needs_fixed_shapes(what: &str) -> kernway_graph::Error {
     unsupported(format!("{what} cannot depend on a free dimension; fix the input shapes with --shape"))
 }
+
+pub(crate) fn known_too_late(graph: &kernway_graph::Graph, what: &str) -> kernway_graph::Error {
+    let advice = if graph.symbols.is_empty() { "" } else { "; if only shapes decide it, fix them with --shape" };
+    unsupported(format!("{what} known only when the model runs{advice}"))
+}

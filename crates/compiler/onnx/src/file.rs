@@ -11,8 +11,8 @@ use crate::{Error, mapping};
 
 pub struct Model {
     pub graph: GraphProto,
-    /// The version of the standard operators.
-    pub opset: i64,
+    /// The version of the standard operators, which a model that uses none may leave out.
+    pub opset: Option<i64>,
 }
 
 pub fn read(path: &Path) -> Result<Model, Error> {
@@ -23,8 +23,11 @@ pub fn decode(bytes: Bytes) -> Result<Model, Error> {
     let refuse = |cause: String| diagnose(&bytes).unwrap_or(Error::NotOnnx(cause));
     let model = ModelProto::decode(bytes.clone()).map_err(|error| refuse(error.to_string()))?;
     let graph = model.graph.ok_or_else(|| refuse("it holds no graph".into()))?;
-    let standard = model.opset_import.iter().find(|set| is_standard_domain(&set.domain));
-    let opset = standard.ok_or_else(|| refuse("it names no version of the standard operators".into()))?.version;
+    // Writers put the opsets after the graph, so a file without any has most likely lost its end.
+    if model.opset_import.is_empty() {
+        return Err(refuse("it names no opset, and may be cut off".into()));
+    }
+    let opset = model.opset_import.iter().find(|set| is_standard_domain(&set.domain)).map(|set| set.version);
     Ok(Model { graph, opset })
 }
 

@@ -3,6 +3,8 @@
 //! Lowerings add ordinary nodes, and each result that can be computed is then replaced by a `Constant` or `Dims` node.
 //! So an operator that needs a shape or a list of axes only has to look at its input.
 
+use std::collections::{BTreeSet, HashMap};
+
 use kernway_base::{DType, Dim, Tensor};
 use kernway_graph::{BinaryOp, Graph, NodeId, Op, ReduceOp, Result, reference};
 
@@ -10,6 +12,9 @@ use crate::ratio::Ratio;
 
 /// Anything larger is data, not shape arithmetic, and is left to the constant-folding pass.
 const MAX_ELEMENTS: usize = 1024;
+
+/// The limit for the rare lowering that needs a large constant's value.
+pub const MAX_COMPUTED_ELEMENTS: usize = 1 << 24;
 
 #[derive(Clone)]
 enum Known {
@@ -52,11 +57,9 @@ impl Folder {
         let (Some(inputs), Some(shape)) = (inputs, small_shape(graph, id)) else { return Ok(None) };
         let fixed = inputs.iter().map(|input| if let Known::Fixed(tensor) = input { Some(tensor) } else { None });
         let values = match (&node.op, fixed.collect::<Option<Vec<_>>>()) {
-            (Op::Input(_) | Op::Conv { .. } | Op::Pool { .. }, _) => None,
             (Op::Constant(tensor), _) => return Ok(Some(Known::Fixed(tensor.clone()))),
             (Op::Dims { values, .. }, _) => Some(values.iter().cloned().map(Ratio::from).collect()),
-            (Op::WrapIndex { extent }, _) if extent.as_const().is_none() => None,
-            (Op::Slice { starts, .. }, _) if starts.iter().any(|start| start.as_const().is_none()) => None,
+            (op, _) if !is_computable(op) => None,
             (op, Some(tensors)) => return Ok(Some(Known::Fixed(reference::eval(op, &tensors, &shape, &[])?))),
             (_, None) => evaluate_free(graph, id, &inputs, &shape),
         };
@@ -83,6 +86,37 @@ pub fn known_dims(graph: &Graph, node: NodeId) -> Option<Vec<Dim>> {
 
 pub fn known_floats(graph: &Graph, node: NodeId) -> Option<Vec<f64>> {
     floats(graph.as_constant(node)?)
+}
+
+/// The value of a node that depends on no input and no free dimension, even if it is too large to have been folded.
+pub fn compute_constant(graph: &Graph, node: NodeId) -> Result<Option<Tensor>> {
+    let (mut needed, mut pending) = (BTreeSet::new(), vec![node]);
+    while let Some(id) = pending.pop() {
+        if needed.insert(id) {
+            pending.extend(&graph[id].inputs);
+        }
+    }
+    let mut values = HashMap::new();
+    for id in needed {
+        let shape = fixed_shape(graph, id, MAX_COMPUTED_ELEMENTS).filter(|_| is_computable(&graph[id].op));
+        let Some(shape) = shape else { return Ok(None) };
+        let inputs: Vec<_> = graph[id].inputs.iter().map(|input| &values[input]).collect();
+        values.insert(id, reference::eval(&graph[id].op, &inputs, &shape, &[])?);
+    }
+    Ok(values.remove(&node))
+}
+
+/// Whether an operator with a fixed result shape needs nothing but its inputs, and is cheap.
+fn is_computable(op: &Op) -> bool {
+    let are_fixed = |dims: &[Dim]| dims.iter().all(|dim| dim.as_const().is_some());
+    match op {
+        Op::Input(_) | Op::Conv { .. } | Op::Pool { .. } => false,
+        Op::Dims { values: dims, .. } | Op::Slice { starts: dims, .. } | Op::Pad { before: dims, .. } => {
+            are_fixed(dims)
+        }
+        Op::WrapIndex { extent } => extent.as_const().is_some(),
+        _ => true,
+    }
 }
 
 pub fn convert(tensor: &Tensor, to: DType) -> Result<Tensor> {
@@ -156,8 +190,12 @@ fn evaluate_free(graph: &Graph, id: NodeId, inputs: &[&Known], shape: &[usize]) 
 }
 
 fn small_shape(graph: &Graph, node: NodeId) -> Option<Vec<usize>> {
+    fixed_shape(graph, node, MAX_ELEMENTS)
+}
+
+fn fixed_shape(graph: &Graph, node: NodeId, most: usize) -> Option<Vec<usize>> {
     let shape: Vec<_> = graph.shape(node).iter().map(Dim::as_usize).collect::<Option<_>>()?;
-    (shape.iter().map(|&extent| extent.max(1)).product::<usize>() <= MAX_ELEMENTS).then_some(shape)
+    (shape.iter().map(|&extent| extent.max(1)).product::<usize>() <= most).then_some(shape)
 }
 
 fn floats(tensor: &Tensor) -> Option<Vec<f64>> {

@@ -3,6 +3,7 @@
 //! It owns the file format and the meaning of ONNX's operators, which it spells in the graph's few. Arithmetic on shapes
 //! is done here, so free dimensions stay free. It knows no device, and leaves all optimisation to the passes.
 
+mod bounds;
 mod build;
 mod error;
 mod expr;
@@ -18,6 +19,8 @@ mod order;
 mod proto;
 mod ratio;
 mod tensor;
+#[cfg(test)]
+mod tests;
 
 use std::path::{Path, PathBuf};
 

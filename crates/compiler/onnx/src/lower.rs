@@ -11,13 +11,15 @@ use crate::file::Model;
 use crate::fold::Folder;
 use crate::node::Node;
 use crate::ops::{self, Lowering, Operator};
-use crate::proto::{GraphProto, NodeProto, TensorProto};
+use crate::proto::{GraphProto, NodeProto, TensorProto, is_standard_domain};
 use crate::{Error, Unsupported, inputs, order, tensor};
 
 const OPSETS: RangeInclusive<i64> = 11..=29;
 
 pub fn model(model: &Model, shapes: &[(String, Vec<usize>)], external: &ExternalData) -> Result<Graph, Error> {
-    let opset = model.opset;
+    let uses_standard = model.graph.node.iter().any(|node| is_standard_domain(&node.domain));
+    let opset = model.opset.or((!uses_standard).then_some(*OPSETS.end()));
+    let opset = opset.ok_or_else(|| Error::NotOnnx("it names no version of the standard operators".into()))?;
     if !OPSETS.contains(&opset) {
         return Err(Error::Opset { found: opset, oldest: *OPSETS.start(), newest: *OPSETS.end() });
     }

@@ -3,7 +3,7 @@
 use kernway_base::Dim;
 use kernway_graph::{Graph, NodeId, Result};
 
-use crate::error::{invalid, needs_fixed_shapes, unsupported};
+use crate::error::{invalid, known_too_late, needs_fixed_shapes, unsupported};
 use crate::fold::{known_dims, known_floats};
 use crate::proto::{AttributeKind, AttributeProto, NodeProto};
 
@@ -33,7 +33,7 @@ impl Node<'_> {
     /// The elements of an input that must follow from constants and shapes alone. `what` names it for the user.
     pub fn dims(&self, graph: &Graph, index: usize, what: &str) -> Result<Vec<Dim>> {
         let input = self.input(index)?;
-        known_dims(graph, input).ok_or_else(|| unknown(graph, what))
+        known_dims(graph, input).ok_or_else(|| known_too_late(graph, what))
     }
 
     pub fn dim(&self, graph: &Graph, index: usize, what: &str) -> Result<Dim> {
@@ -50,7 +50,7 @@ impl Node<'_> {
     }
 
     pub fn constant_floats(&self, graph: &Graph, index: usize, what: &str) -> Result<Vec<f64>> {
-        known_floats(graph, self.input(index)?).ok_or_else(|| unknown(graph, what))
+        known_floats(graph, self.input(index)?).ok_or_else(|| known_too_late(graph, what))
     }
 
     /// A list that older opsets give as the attribute `name` and newer ones as the input at `index`.
@@ -160,9 +160,4 @@ pub fn single<T>(values: Vec<T>, what: &str) -> Result<T> {
     let found = values.len();
     let [value] = <[T; 1]>::try_from(values).map_err(|_| invalid(format!("{what} must be one value, not {found}")))?;
     Ok(value)
-}
-
-fn unknown(graph: &Graph, what: &str) -> kernway_graph::Error {
-    let advice = if graph.symbols.is_empty() { "" } else { "; if only shapes decide it, fix them with --shape" };
-    unsupported(format!("{what} known only when the model runs{advice}"))
 }

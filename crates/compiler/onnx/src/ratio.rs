@@ -3,7 +3,7 @@
 use kernway_base::Dim;
 use kernway_graph::{BinaryOp, Graph, UnaryOp};
 
-use crate::build::proves_at_most;
+use crate::bounds::proves_at_most;
 
 /// A fraction, because exporters compute sizes in floats, as in `ceil(height / 2.0)`. Truth values are 0 and 1.
 #[derive(Clone, PartialEq)]
@@ -42,7 +42,7 @@ impl Ratio {
     }
 
     pub fn truncate(&self, graph: &Graph) -> Dim {
-        if proves_at_most(graph, &0.into(), &self.numerator) {
+        if self.denominator.is(1) || proves_at_most(graph, &0.into(), &self.numerator) {
             return self.floor();
         }
         let part = |numerator: &Dim| numerator.larger(0).div_floor(&self.denominator);
@@ -86,6 +86,12 @@ impl Ratio {
             BinaryOp::Div if proves_at_most(graph, &0.into(), &b) => Ratio::reduced(a, b),
             BinaryOp::Div if proves_at_most(graph, &b, &0.into()) => Ratio::reduced(-&a, -&b),
             BinaryOp::Rem => (a - self.binary(graph, BinaryOp::Div, other)?.truncate(graph) * b).into(),
+            BinaryOp::Min | BinaryOp::Max if proves_at_most(graph, &a, &b) => {
+                if op == BinaryOp::Min { self } else { other }.clone()
+            }
+            BinaryOp::Min | BinaryOp::Max if proves_at_most(graph, &b, &a) => {
+                if op == BinaryOp::Min { other } else { self }.clone()
+            }
             BinaryOp::Min => over_both(a.smaller(b)),
             BinaryOp::Max | BinaryOp::Or => over_both(a.larger(b)),
             BinaryOp::Xor => (&a + &b - &a * &b * 2).into(),

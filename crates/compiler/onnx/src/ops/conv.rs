@@ -1,10 +1,11 @@
 //! Convolution and its transpose.
 
-use kernway_base::Dim;
+use kernway_base::{Dim, element_count};
 use kernway_graph::{BinaryOp, Graph, NodeId, Op, Result, Window};
 
 use super::window::{Geometry, Image};
-use crate::build::{self, Range, extents, flip, narrow, pad_with_zeros, regroup, require_at_most, with_extent};
+use crate::bounds::require_at_most;
+use crate::build::{self, Range, extents, flip, narrow, pad_with_zeros, regroup, with_extent};
 use crate::error::{invalid, needs_fixed_shapes};
 use crate::node::{Node, positive};
 
@@ -43,7 +44,7 @@ pub fn transposed(graph: &mut Graph, node: &Node) -> Result<NodeId> {
     // From [group, input, output, row tap, row phase, column tap, column phase].
     let weights = graph.transpose(weights, &[3, 5, 1, 0, 4, 6, 2])?;
     let phases = [groups, strides[0], strides[1], outputs_per_group].map(Dim::from);
-    let weights = regroup(graph, weights, 3..7, &[kernway_base::element_count(&phases)])?;
+    let weights = regroup(graph, weights, 3..7, &[element_count(&phases)])?;
 
     let output = [0, 1].map(|axis| (&kept[axis].start + &kept[axis].length).div_ceil(strides[axis]));
     let interleaved = [&output[0] * strides[0], &output[1] * strides[1], (groups * outputs_per_group).into()];

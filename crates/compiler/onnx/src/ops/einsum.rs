@@ -5,7 +5,7 @@ use kernway_graph::{Graph, NodeId, ReduceOp, Result};
 
 use super::matmul::product;
 use crate::build::{self, Range, drop_axes, rank, reduce, regroup};
-use crate::error::invalid;
+use crate::error::{invalid, needs_fixed_shapes};
 use crate::node::{Node, missing};
 
 /// The order is that of an implicit result.
@@ -99,7 +99,7 @@ impl Operand {
         };
         while let Some((first, second)) = repeat(&labels) {
             let length = graph.shape(node)[first].clone();
-            let extent = length.as_const().ok_or_else(|| crate::error::needs_fixed_shapes("a diagonal"))?;
+            let extent = length.as_const().ok_or_else(|| needs_fixed_shapes("a diagonal"))?;
             node = build::with_extent(graph, node, second, &length, "the extents of a repeated label")?;
             node = build::move_axis(graph, node, second, first + 1)?;
             node = regroup(graph, node, first..first + 2, &[&length * &length])?;

@@ -3,6 +3,7 @@
 use kernway_base::{DType, Dim, Tensor};
 use kernway_graph::{BinaryOp, Graph, NodeId, Op, Result, UnaryOp};
 
+use crate::bounds::require_at_most;
 use crate::build::{expand, rank};
 use crate::expr::Expr;
 use crate::fold::{convert, known_dims, known_floats};
@@ -29,6 +30,18 @@ pub fn variadic(graph: &mut Graph, node: &Node, op: BinaryOp) -> Result<NodeId> 
 /// An operator that is a formula of its first input.
 pub fn formula(graph: &mut Graph, node: &Node, of: impl FnOnce(&Expr) -> Expr) -> Result<NodeId> {
     of(&node.input(0)?.into()).build(graph)
+}
+
+/// Exporters restate a window's output size as `(extent - kernel) / stride`. That matches the window's own formula only
+/// if rounding toward zero is rounding down, so such a dividend is required not to be negative.
+pub fn divide(graph: &mut Graph, node: &Node) -> Result<NodeId> {
+    if let Op::Dims { values, .. } = graph[node.input(0)?].op.clone() {
+        let grows = |size: &&Dim| size.as_const().is_none() && size.terms().iter().all(|term| term.coefficient > 0);
+        for size in values.iter().filter(grows).filter(|size| size.bounds().1 >= 0) {
+            require_at_most(graph, &0.into(), size, "a size to divide that is not negative")?;
+        }
+    }
+    binary(graph, node, BinaryOp::Div)
 }
 
 pub fn mean(graph: &mut Graph, node: &Node) -> Result<NodeId> {

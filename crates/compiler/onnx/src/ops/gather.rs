@@ -1,12 +1,13 @@
-//! The Gather family. Each index is checked against its own axis, and then all become one graph `Gather`.
+//! Gathers and scatters. Each index is checked against its own axis, and then all become one graph `Gather`.
 
-use kernway_base::{DType, Dim, contiguous_strides, element_count};
+use kernway_base::{DType, Dim, Tensor, contiguous_strides, element_count};
 use kernway_graph::{Graph, NodeId, Op, Result};
 
-use crate::build::{drop_axes, narrow, positions, proves_at_most, rank, regroup, require_at_most, with_extent};
-use crate::error::invalid;
+use crate::bounds::{proves_at_most, require_at_most};
+use crate::build::{concat, drop_axes, narrow, positions, rank, regroup, with_extent};
+use crate::error::{invalid, known_too_late, needs_fixed_shapes, unsupported};
 use crate::expr::Expr;
-use crate::fold::known_dims;
+use crate::fold::{MAX_COMPUTED_ELEMENTS, compute_constant, known_dims};
 use crate::node::Node;
 
 pub fn gather(graph: &mut Graph, node: &Node) -> Result<NodeId> {
@@ -31,7 +32,46 @@ pub fn take(graph: &mut Graph, data: NodeId, indices: NodeId, axis: usize) -> Re
     graph.add(Op::Gather { axis }, &[data, indices])
 }
 
-pub fn elements(graph: &mut Graph, node: &Node) -> Result<NodeId> {
+/// What indices over several axes select.
+pub struct Places {
+    /// The data, with the indexed axes joined into its first.
+    rows: NodeId,
+    offsets: NodeId,
+}
+
+impl Places {
+    fn new(graph: &mut Graph, data: NodeId, axes: usize, offsets: &Expr) -> Result<Places> {
+        let rows = regroup(graph, data, 0..axes, &[element_count(&graph.shape(data)[..axes])])?;
+        Ok(Places { rows, offsets: offsets.build(graph)? })
+    }
+
+    pub fn read(self, graph: &mut Graph) -> Result<NodeId> {
+        graph.add(Op::Gather { axis: 0 }, &[self.rows, self.offsets])
+    }
+
+    /// With constant indices, a scatter is a gather from the data and the updates laid end to end.
+    /// That covers what exporters write for an assignment to a slice.
+    pub fn write(self, graph: &mut Graph, node: &Node) -> Result<NodeId> {
+        node.choice("reduction", &[("none", ())])?;
+        let offsets = compute_constant(graph, self.offsets)?.ok_or_else(|| known_too_late(graph, "indices"))?;
+        let mut shape = graph.shape(self.rows).to_vec();
+        let count = shape[0].as_usize().ok_or_else(|| needs_fixed_shapes("the indexed extents"))?;
+        if count > MAX_COMPUTED_ELEMENTS {
+            return Err(unsupported(format!("data with more than {MAX_COMPUTED_ELEMENTS} places to index")));
+        }
+        let mut sources = Tensor::zeros(DType::I64, &[count])?;
+        let slots = sources.values_mut::<i64>()?;
+        slots.iter_mut().zip(0..).for_each(|(slot, row)| *slot = row);
+        offsets.values::<i64>()?.iter().zip(count as i64..).for_each(|(&row, update)| slots[row as usize] = update);
+        shape[0] = offsets.len().into();
+        let updates = graph.reshape(node.input(2)?, shape)?;
+        let (both, sources) = (concat(graph, &[self.rows, updates], 0)?, graph.constant(sources)?);
+        let result = graph.add(Op::Gather { axis: 0 }, &[both, sources])?;
+        graph.reshape(result, graph.shape(node.input(0)?).to_vec())
+    }
+}
+
+pub fn element_places(graph: &mut Graph, node: &Node) -> Result<Places> {
     let (data, indices) = (node.input(0)?, node.input(1)?);
     let (shape, index_shape) = (graph.shape(data).to_vec(), graph.shape(indices).to_vec());
     let axis = node.axis(0, shape.len())?;
@@ -44,10 +84,10 @@ pub fn elements(graph: &mut Graph, node: &Node) -> Result<NodeId> {
         require_at_most(graph, &index_shape[other], &shape[other], "indices that reach no further than the data")?;
         offset = offset + Expr::from(positions(graph, &index_shape[other], other, shape.len())?) * &strides[other];
     }
-    take_flat(graph, data, shape.len(), &offset)
+    Places::new(graph, data, shape.len(), &offset)
 }
 
-pub fn nd(graph: &mut Graph, node: &Node) -> Result<NodeId> {
+pub fn nd_places(graph: &mut Graph, node: &Node) -> Result<Places> {
     let (data, mut indices) = (node.input(0)?, node.input(1)?);
     let shape = graph.shape(data).to_vec();
     let misfit = || invalid("the indices' last extent must be fixed, and with batch_dims must fit the data's rank");
@@ -68,14 +108,7 @@ pub fn nd(graph: &mut Graph, node: &Node) -> Result<NodeId> {
         };
         offset = offset + Expr::from(index) * &strides[axis];
     }
-    take_flat(graph, data, indexed, &offset)
-}
-
-/// Gathers from the first `axes` axes of `data`, counted as one.
-fn take_flat(graph: &mut Graph, data: NodeId, axes: usize, offset: &Expr) -> Result<NodeId> {
-    let flat = regroup(graph, data, 0..axes, &[element_count(&graph.shape(data)[..axes])])?;
-    let offset = offset.build(graph)?;
-    graph.add(Op::Gather { axis: 0 }, &[flat, offset])
+    Places::new(graph, data, indexed, &offset)
 }
 
 fn checked(graph: &mut Graph, indices: NodeId, extent: &Dim) -> Result<NodeId> {

@@ -3,7 +3,8 @@
 use kernway_base::{DType, Dim, Tensor, element_count};
 use kernway_graph::{Graph, NodeId, Op, Result};
 
-use crate::build::{self, dim_scalar, expand, extents, positions, rank, regroup, require_at_most, scalar};
+use crate::bounds::{proves_at_most, require_at_most};
+use crate::build::{self, dim_scalar, expand, extents, positions, rank, regroup, scalar};
 use crate::error::{invalid, needs_fixed_shapes};
 use crate::expr::Expr;
 use crate::node::{Node, missing, single};
@@ -71,7 +72,7 @@ pub fn range(graph: &mut Graph, node: &Node) -> Result<NodeId> {
         }
     };
     let starts_at_zero = number(0).is_ok_and(|first| first == 0.0);
-    let length = if build::proves_at_most(graph, &0.into(), &length) { length } else { length.larger(0) };
+    let length = if proves_at_most(graph, &0.into(), &length) { length } else { length.larger(0) };
     let steps = Expr::from(positions(graph, &length, 0, 1)?).cast(dtype);
     let offsets = if stride == 1.0 { steps } else { steps * step };
     if starts_at_zero { offsets } else { offsets + start }.build(graph)

@@ -4,6 +4,7 @@ use kernway_base::{Dim, Shape, display_shape, element_count};
 use kernway_graph::{Graph, NodeId, Result};
 
 use super::generate::require_extent;
+use crate::bounds::require_at_most;
 use crate::build::{self, drop_axes, extents, rank, with_extent};
 use crate::error::invalid;
 use crate::node::{Node, missing, resolve_axes, resolve_axis};
@@ -54,7 +55,7 @@ pub fn as_matrix(graph: &mut Graph, node: NodeId, axis: usize) -> Result<NodeId>
     graph.reshape(node, shape)
 }
 
-/// Without axes, a free extent is taken not to be 1, and each run checks that.
+/// Without axes, a free extent is taken to be above 1, and each run checks that.
 pub fn squeeze(graph: &mut Graph, node: &Node) -> Result<NodeId> {
     let mut input = node.input(0)?;
     let shape = graph.shape(input).to_vec();
@@ -63,7 +64,7 @@ pub fn squeeze(graph: &mut Graph, node: &Node) -> Result<NodeId> {
         None => {
             for extent in shape.iter().filter(|extent| extent.as_const().is_none()) {
                 let what = "a free extent above 1, as it names no axes (or fix the input shapes with --shape)";
-                build::require_at_most(graph, &2.into(), extent, what)?;
+                require_at_most(graph, &2.into(), extent, what)?;
             }
             (0..shape.len()).filter(|&axis| shape[axis].is(1)).collect()
         }

@@ -1,8 +1,9 @@
 //! Matrix products.
 
+use kernway_base::DType;
 use kernway_graph::{Graph, NodeId, Op, Result};
 
-use crate::build::{drop_axes, extents, shape_of_rank_at_least};
+use crate::build::{drop_axes, extents, move_axis, rank, shape_of_rank_at_least};
 use crate::expr::Expr;
 use crate::node::Node;
 
@@ -36,17 +37,20 @@ pub fn product(graph: &mut Graph, left: NodeId, right: NodeId) -> Result<NodeId>
 }
 
 pub fn gemm(graph: &mut Graph, node: &Node) -> Result<NodeId> {
+    extents::<2>(graph, node.input(1)?, "the right side")?;
     let mut side = |index, transposed| {
-        let matrix = node.input(index)?;
-        extents::<2>(graph, matrix, "each factor")?;
-        graph.transpose(matrix, if node.flag(transposed, false)? { &[1, 0] } else { &[0, 1] })
+        let side = node.input(index)?;
+        match (node.flag(transposed, false)?, rank(graph, side)) {
+            (true, rank @ 2..) => move_axis(graph, side, rank - 1, rank - 2),
+            _ => Ok(side),
+        }
     };
     let (left, right) = (side(0, "transA")?, side(1, "transB")?);
     let dtype = graph.dtype(left);
     let scaled = |term: NodeId, factor: f64| match Expr::from(term) {
         term if factor == 1.0 => term,
         term if dtype.is_float() => term * factor,
-        term => (term.cast(kernway_base::DType::F64) * factor).cast(dtype),
+        term => (term.cast(DType::F64) * factor).cast(dtype),
     };
     let result = scaled(product(graph, left, right)?, node.float_or("alpha", 1.0)?);
     let beta = node.float_or("beta", 1.0)?;

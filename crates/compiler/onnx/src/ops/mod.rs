@@ -26,10 +26,10 @@ use crate::node::Node;
 use crate::proto::{GraphProto, NodeProto, is_standard_domain};
 
 pub struct Operator {
-    name: &'static str,
-    max_inputs: usize,
+    pub name: &'static str,
+    pub max_inputs: usize,
     /// Separated by spaces.
-    attributes: &'static str,
+    pub attributes: &'static str,
     pub lowering: Lowering,
 }
 
@@ -85,7 +85,7 @@ const AVERAGE_POOL: &str = "auto_pad ceil_mode count_include_pad dilations kerne
 // Some attributes are listed but never read, as they bear only on what is refused anyway: `saturate` and `round_mode` on
 // 8-bit floats, `momentum` and `seed` on training, `storage_order` and `qk_matmul_output_mode` on further outputs, and
 // `extrapolation_value` on cropping.
-static OPERATORS: &[Operator] = &[
+pub static OPERATORS: &[Operator] = &[
     one("Abs", 1, "", |g, n| unary(g, n, U::Abs)),
     one("Acosh", 1, "", |g, n| formula(g, n, elementwise::acosh)),
     one("Add", 2, "", |g, n| binary(g, n, B::Add)),
@@ -115,7 +115,7 @@ static OPERATORS: &[Operator] = &[
     one("Cosh", 1, "", |g, n| formula(g, n, |x| (x.exp() + (-x).exp()) * 0.5)),
     one("CumSum", 2, "exclusive reverse", reduce::cumulative_sum),
     one("DepthToSpace", 1, "blocksize mode", layout::depth_to_space),
-    one("Div", 2, "", |g, n| binary(g, n, B::Div)),
+    one("Div", 2, "", elementwise::divide),
     many("Dropout", 3, "ratio seed", activation::dropout),
     one("Einsum", ANY, "equation", einsum::einsum),
     one("Elu", 1, "alpha", activation::elu),
@@ -128,8 +128,8 @@ static OPERATORS: &[Operator] = &[
     one("Flatten", 1, "axis", layout::flatten),
     one("Floor", 1, "", |g, n| unary(g, n, U::Floor)),
     one("Gather", 2, "axis", gather::gather),
-    one("GatherElements", 2, "axis", gather::elements),
-    one("GatherND", 2, "batch_dims", gather::nd),
+    one("GatherElements", 2, "axis", |g, n| gather::element_places(g, n)?.read(g)),
+    one("GatherND", 2, "batch_dims", |g, n| gather::nd_places(g, n)?.read(g)),
     one("Gelu", 1, "approximate", activation::gelu),
     one("Gemm", 3, "alpha beta transA transB", matmul::gemm),
     one("GlobalAveragePool", 1, "", |g, n| pool::global(g, n, R::Mean)),
@@ -192,6 +192,8 @@ static OPERATORS: &[Operator] = &[
     one("Resize", 4, RESIZE, resize::resize),
     one("RotaryEmbedding", 4, "interleaved num_heads rotary_embedding_dim", attention::rotary_embedding),
     one("Round", 1, "", |g, n| unary(g, n, U::Round)),
+    one("ScatterElements", 3, "axis reduction", |g, n| gather::element_places(g, n)?.write(g, n)),
+    one("ScatterND", 3, "reduction", |g, n| gather::nd_places(g, n)?.write(g, n)),
     one("Selu", 1, "alpha gamma", activation::selu),
     one("Shape", 1, "end start", generate::shape),
     one("Shrink", 1, "bias lambd", activation::shrink),

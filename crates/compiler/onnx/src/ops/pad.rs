@@ -3,7 +3,8 @@
 use kernway_base::Dim;
 use kernway_graph::{Graph, NodeId, Op, Result};
 
-use crate::build::{self, narrow, positions, proves_at_most, require_at_most, scalar};
+use crate::bounds::{proves_at_most, require_at_most};
+use crate::build::{self, narrow, positions, scalar};
 use crate::error::invalid;
 use crate::expr::Expr;
 use crate::node::{Node, resolve_axes};
@@ -23,18 +24,20 @@ pub fn pad(graph: &mut Graph, node: &Node) -> Result<NodeId> {
         return Err(invalid(format!("{} pads are given for {} axes", amounts.len(), axes.len())));
     }
     let (mut before, mut after) = (vec![Dim::from(0); rank], vec![Dim::from(0); rank]);
+    let mut cuts = Vec::new();
     for (index, &axis) in axes.iter().enumerate() {
         let (front, back);
         (before[axis], front) = added_and_removed(graph, &amounts[index])?;
         (after[axis], back) = added_and_removed(graph, &amounts[axes.len() + index])?;
-        let kept = &graph.shape(result)[axis] - &front - back;
-        require_at_most(graph, &0.into(), &kept, "negative pads that remove no more than there is")?;
-        result = narrow(graph, result, axis, front, kept)?;
+        cuts.push((axis, front, back));
     }
+    // A cut may reach into the fill on the other side, but the other modes repeat only what is left after it.
     let Some(source) = source else {
         let fill = node.optional(2).map_or_else(|| scalar(graph, graph.dtype(result), 0.0), Ok)?;
-        return build::pad(graph, result, before, after, fill);
+        let padded = build::pad(graph, result, before, after, fill)?;
+        return cut(graph, padded, cuts);
     };
+    result = cut(graph, result, cuts)?;
     for axis in (0..rank).filter(|&axis| !before[axis].is(0) || !after[axis].is(0)) {
         let extent = graph.shape(result)[axis].clone();
         require_at_most(graph, &1.into(), &extent, "elements to pad with")?;
@@ -43,6 +46,15 @@ pub fn pad(graph: &mut Graph, node: &Node) -> Result<NodeId> {
         result = graph.add(Op::Gather { axis }, &[result, indices])?;
     }
     Ok(result)
+}
+
+/// Removes, from each axis named, some elements at the front and some at the back.
+fn cut(graph: &mut Graph, input: NodeId, cuts: Vec<(usize, Dim, Dim)>) -> Result<NodeId> {
+    cuts.into_iter().try_fold(input, |result, (axis, front, back)| {
+        let kept = &graph.shape(result)[axis] - &front - back;
+        require_at_most(graph, &0.into(), &kept, "negative pads that remove no more than there is")?;
+        narrow(graph, result, axis, front, kept)
+    })
 }
 
 /// A negative amount removes elements. One whose sign depends on the free dimensions is required to add.

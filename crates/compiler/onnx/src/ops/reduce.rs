@@ -3,7 +3,8 @@
 use kernway_base::{DType, Dim};
 use kernway_graph::{Graph, NodeId, Op, ReduceOp, Result};
 
-use crate::build::{drop_axes, flip, narrow, pad_with_zeros, positions, rank, reduce, require_at_most};
+use crate::bounds::require_at_most;
+use crate::build::{drop_axes, flip, narrow, pad_with_zeros, positions, rank, reduce};
 use crate::expr::Expr;
 use crate::node::{Node, resolve_axes, resolve_axis};
 

@@ -4,7 +4,8 @@ use kernway_base::{Dim, Symbol};
 use kernway_graph::{Graph, NodeId, Result};
 
 use super::generate::require_extent;
-use crate::build::{self, Range, narrow, proves_at_most, require_at_most};
+use crate::bounds::{proves_at_most, require_at_most};
+use crate::build::{self, Range, narrow};
 use crate::error::invalid;
 use crate::node::{Node, resolve_axes};
 

@@ -3,7 +3,8 @@
 use kernway_base::Dim;
 use kernway_graph::{Graph, NodeId, Result, Window};
 
-use crate::build::{drop_axes, extents, move_axis, regroup, require_at_most, shape_of_rank_at_least};
+use crate::bounds::require_at_most;
+use crate::build::{drop_axes, extents, move_axis, regroup, shape_of_rank_at_least};
 use crate::error::{invalid, unsupported};
 use crate::node::{Node, positive};
 
