@@ -8,8 +8,46 @@ use crate::{DType, Element};
 pub struct Tensor {
     dtype: DType,
     shape: Vec<usize>,
-    // Words, so that the bytes are aligned for every element type.
-    words: Arc<Vec<u64>>,
+    storage: Arc<Storage>,
+}
+
+/// Bytes that start on a cache line, so that no vector straddles two.
+///
+/// They are found inside a larger allocation, because only one of ordinary alignment comes zeroed at no cost.
+struct Storage(Vec<u8>);
+
+impl Storage {
+    const ALIGNMENT: usize = 64;
+
+    fn zeroed(size: usize) -> Option<Storage> {
+        bytemuck::allocation::try_zeroed_vec(size + Storage::ALIGNMENT).ok().map(Storage)
+    }
+
+    fn holding(bytes: &[u8]) -> Storage {
+        let mut storage = Storage(vec![0; bytes.len() + Storage::ALIGNMENT]);
+        storage.bytes_mut().copy_from_slice(bytes);
+        storage
+    }
+
+    fn range(&self) -> std::ops::Range<usize> {
+        let start = self.0.as_ptr().addr().wrapping_neg() % Storage::ALIGNMENT;
+        start..start + self.0.len() - Storage::ALIGNMENT
+    }
+
+    fn bytes(&self) -> &[u8] {
+        &self.0[self.range()]
+    }
+
+    fn bytes_mut(&mut self) -> &mut [u8] {
+        let range = self.range();
+        &mut self.0[range]
+    }
+}
+
+impl Clone for Storage {
+    fn clone(&self) -> Storage {
+        Storage::holding(self.bytes())
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -37,15 +75,13 @@ impl Tensor {
 
     /// A tensor of rank 0.
     pub fn scalar<T: Element>(value: T) -> Tensor {
-        let mut word = [0; 8];
-        word[..T::DTYPE.size()].copy_from_slice(bytemuck::bytes_of(&value));
-        Tensor { dtype: T::DTYPE, shape: Vec::new(), words: Arc::new(vec![u64::from_ne_bytes(word)]) }
+        Tensor { dtype: T::DTYPE, shape: Vec::new(), storage: Arc::new(Storage::holding(bytemuck::bytes_of(&value))) }
     }
 
     pub fn zeros(dtype: DType, shape: &[usize]) -> Result<Tensor, TensorError> {
-        let words = bytemuck::allocation::try_zeroed_vec(byte_size(dtype, shape)?.div_ceil(8))
-            .map_err(|()| TensorError::TooLarge { dtype, shape: shape.to_vec() })?;
-        Ok(Tensor { dtype, shape: shape.to_vec(), words: Arc::new(words) })
+        let storage = Storage::zeroed(byte_size(dtype, shape)?);
+        let storage = storage.ok_or_else(|| TensorError::TooLarge { dtype, shape: shape.to_vec() })?;
+        Ok(Tensor { dtype, shape: shape.to_vec(), storage: Arc::new(storage) })
     }
 
     /// Copies elements in this machine's byte order. For `bool`, every byte but 0 is true.
@@ -80,12 +116,11 @@ impl Tensor {
     }
 
     pub fn bytes(&self) -> &[u8] {
-        &bytemuck::cast_slice(&self.words)[..self.len() * self.dtype.size()]
+        self.storage.bytes()
     }
 
     pub fn bytes_mut(&mut self) -> &mut [u8] {
-        let size = self.len() * self.dtype.size();
-        &mut bytemuck::cast_slice_mut(Arc::make_mut(&mut self.words).as_mut_slice())[..size]
+        Arc::make_mut(&mut self.storage).bytes_mut()
     }
 
     /// The elements, if they are of type `T`.
@@ -127,7 +162,7 @@ impl PartialEq for Tensor {
     fn eq(&self, other: &Tensor) -> bool {
         self.dtype == other.dtype
             && self.shape == other.shape
-            && (Arc::ptr_eq(&self.words, &other.words) || self.bytes() == other.bytes())
+            && (Arc::ptr_eq(&self.storage, &other.storage) || self.bytes() == other.bytes())
     }
 }
 
@@ -137,7 +172,7 @@ impl Eq for Tensor {}
 impl std::hash::Hash for Tensor {
     fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
         (self.dtype, &self.shape).hash(state);
-        self.words.iter().step_by(self.words.len() / 61 + 1).for_each(|word| word.hash(state));
+        self.bytes().chunks(8).step_by(self.bytes().len() / (8 * 61) + 1).for_each(|word| word.hash(state));
     }
 }
 

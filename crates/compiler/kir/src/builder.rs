@@ -164,6 +164,18 @@ impl Builder {
         }
     }
 
+    /// Writes `copies` independent pieces of work with their statements taking turns, so that a long chain of
+    /// arithmetic in one fills the waits in the others.
+    pub fn interleave(&self, copies: usize, piece: impl Fn(usize)) {
+        let mut pieces: Vec<_> = (0..copies).map(|copy| self.block(|| piece(copy))).collect();
+        // Aligned at their ends: what differs between them is the addressing at the start.
+        let mut merged = Vec::new();
+        while pieces.iter().any(|piece| !piece.is_empty()) {
+            merged.extend(pieces.iter_mut().rev().filter_map(Vec::pop));
+        }
+        merged.into_iter().rev().for_each(|statement| self.push(statement));
+    }
+
     pub fn when<'b>(&'b self, condition: Val<'b>, then: impl FnOnce()) {
         self.branch(condition, then, || ());
     }

@@ -2,12 +2,12 @@
 //! reduce across lanes and the scores never leave the cache.
 
 use kernway_base::{DType::F32, Dim};
-use kernway_kir::{Builder, Type, Val};
+use kernway_kir::{Builder, Cache, Type, Val};
 
-use super::loops::{Lanes, div_rem, unrolled};
+use super::loops::{CHAINS, Lanes, div_rem, unrolled};
 use super::site::Site;
 use super::tile::{RowTiles, SCALAR, Tile};
-use super::{Cpu, Launch, math, typical};
+use super::{Cpu, Launch, knob, math, typical};
 use crate::fusion::{Formula, Group, View};
 
 const UNROLL: usize = 4;
@@ -64,7 +64,22 @@ pub(super) fn attention(
     };
     task.transpose_queries(&q, scale);
     task.score(&k);
-    task.softmax(operands.get(3).map(Formula::view).as_ref());
+    // While it exponentiates, a task fetches its share of the next head's keys and values, and the next queries.
+    let out = View { slot: 0, at: group.destination.clone(), shape: group.result.shape.clone() };
+    task.softmax(operands.get(3).map(Formula::view).as_ref(), |key| {
+        if knob("AP", 1) == 0 {
+            return;
+        }
+        let progress = query_block * keys + key;
+        for view in [&k, &v] {
+            let (row, feature) = div_rem(div_rem(progress * &view.shape[3], &blocks).0, &view.shape[3]);
+            Site::scalar(b, vec![batch, row, head + 1, feature]).address(view).prefetch(Cache::L2);
+        }
+        for (view, ahead) in [(&q, block), (&out, 0)] {
+            let (row, feature) = div_rem(div_rem(key * &(&view.shape[3] * block), keys).0, &view.shape[3]);
+            task.row(first_query + ahead + row, feature).address(view).prefetch(Cache::L2);
+        }
+    });
     task.mix(group, &v, nan_to_zero);
     Launch {
         tasks: batches * heads * blocks,
@@ -110,7 +125,7 @@ impl<'b> Task<'_, 'b> {
         });
     }
 
-    fn softmax(&self, bias: Option<&View>) {
+    fn softmax(&self, bias: Option<&View>, fetch: impl Fn(Val<'b>)) {
         let (b, row) = (self.b, Type::vector(F32, self.block));
         // A NaN score is passed over here, but still reaches the sum below.
         let highest = b.cell(b.number(row, f64::NEG_INFINITY));
@@ -125,11 +140,20 @@ impl<'b> Task<'_, 'b> {
             highest.set(scores.max(highest.get()));
         });
         let (highest, sum) = (highest.get(), b.cell(b.bits(row, 0)));
-        unrolled(b, b.int(0), b.index(&self.keys), 2, |key, _| {
-            let weights = math::exp_of_nonpositive(self.score_row(key).load(row, None) - highest);
-            self.score_row(key).store(weights, None);
-            sum.set(sum.get() + weights);
-        });
+        let (lanes, vectors) = (self.cpu.level.lanes(), self.block / self.cpu.level.lanes());
+        let parts: Vec<_> = (0..vectors).map(|vector| highest.shuffle(vector * lanes..(vector + 1) * lanes)).collect();
+        let exponentiate = |first_key: Val<'b>, keys: usize| {
+            fetch(first_key);
+            b.interleave(keys * vectors, |copy| {
+                let place = self.score_row(first_key).offset(copy * lanes, F32);
+                place
+                    .store(math::exp_of_nonpositive(place.load(self.cpu.vector(), None) - parts[copy % vectors]), None);
+            });
+        };
+        let (keys, at_once) = (b.index(&self.keys), knob("AI", CHAINS).div_ceil(vectors));
+        b.step_by(0, keys - keys % at_once, at_once, |key| exponentiate(key, at_once));
+        b.step_by(keys - keys % at_once, keys, 1, |key| exponentiate(key, 1));
+        b.repeat(keys, |key| sum.set(sum.get() + self.score_row(key).load(row, None)));
         // The highest score weighs 1, so the sum is less only when there are no keys.
         let one = highest.like(1);
         self.scales.store(one / one.max(sum.get()), None);

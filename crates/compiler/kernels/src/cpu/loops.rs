@@ -8,6 +8,9 @@ use crate::fusion::Run;
 /// Light work is cut into tasks of about this many elements: a few microseconds each.
 pub(super) const TASK_ELEMENTS: usize = 8192;
 
+/// This many independent chains of arithmetic keep the vector units busy.
+pub(super) const CHAINS: usize = 4;
+
 /// Some lanes of a vector: all of them, or the first `count`, which is at least 1.
 #[derive(Clone, Copy)]
 pub(super) struct Lanes<'b> {

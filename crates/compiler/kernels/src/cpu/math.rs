@@ -8,6 +8,8 @@ use std::f64::consts::{LN_2, LOG2_E, SQRT_2, TAU};
 use kernway_base::DType;
 use kernway_kir::{UnaryOp, Val};
 
+/// `e^x` on ±ln(2)/2.
+const EXP: [f64; 7] = [1.0, 1.00000003, 0.499999942, 0.166664309, 0.041668004, 0.00837418757, 0.00138436308];
 /// `2^x` on ±1/2.
 const EXP2: [f64; 6] = [1.0, 0.693146978, 0.24022242, 0.0555073376, 0.00967151798, 0.00132647423];
 /// `log2` of the normal distribution's upper tail on 0..6.
@@ -46,18 +48,29 @@ fn exp2(x: Val<'_>) -> Val<'_> {
     polynomial(x - (rounded - ROUNDER), &EXP2) * power_of_two(rounded)
 }
 
-/// `2^whole · 2^fraction`, scaled in two steps so that it overflows and underflows where it should.
-fn exp2_parts<'b>(whole: Val<'b>, fraction: Val<'b>) -> Val<'b> {
+/// `value · 2^whole`, in two steps so that it overflows and underflows where it should.
+fn scaled<'b>(value: Val<'b>, whole: Val<'b>) -> Val<'b> {
     let half = whole.mul_add(0.5, ROUNDER);
-    polynomial(fraction, &EXP2) * power_of_two(half) * power_of_two(whole - (half - ROUNDER) + ROUNDER)
+    value * power_of_two(half) * power_of_two(whole - (half - ROUNDER) + ROUNDER)
+}
+
+/// `m` and `n + ROUNDER` such that `e^x = m · 2^n`.
+fn split_exp(x: Val<'_>) -> (Val<'_>, Val<'_>) {
+    // Few enough bits of ln 2 that the product with `whole` is exact.
+    const LN_2_HIGH: f64 = 355.0 / 512.0;
+    let rounded = x.mul_add(LOG2_E, ROUNDER);
+    let whole = rounded - ROUNDER;
+    (polynomial(whole.mul_add(LN_2_HIGH - LN_2, whole.mul_add(-LN_2_HIGH, x)), &EXP), rounded)
 }
 
 pub(super) fn exp(x: Val<'_>) -> Val<'_> {
-    // Few enough bits of ln 2 that the product with `whole` is exact.
-    const LN_2_HIGH: f64 = 355.0 / 512.0;
-    let x = clamp(x, -105.0, 89.0);
-    let whole = x.mul_add(LOG2_E, ROUNDER) - ROUNDER;
-    exp2_parts(whole, whole.mul_add(LN_2_HIGH - LN_2, whole.mul_add(-LN_2_HIGH, x)) * LOG2_E)
+    let (mantissa, rounded) = split_exp(clamp(x, -105.0, 89.0));
+    scaled(mantissa, rounded - ROUNDER)
+}
+
+fn one_plus_exp(x: Val<'_>) -> Val<'_> {
+    let (mantissa, rounded) = split_exp(clamp(x, -87.0, 89.0));
+    mantissa.mul_add(power_of_two(rounded), 1)
 }
 
 /// `exp` for softmax, where `x` is not positive and results below 1e-38 may as well be zero.
@@ -66,12 +79,12 @@ pub(super) fn exp_of_nonpositive(x: Val<'_>) -> Val<'_> {
 }
 
 pub(super) fn sigmoid(x: Val<'_>) -> Val<'_> {
-    x.like(1) / (exp2(clamp(x * -LOG2_E, -126.0, 128.0)) + 1)
+    x.like(1) / one_plus_exp(-x)
 }
 
 pub(super) fn tanh(x: Val<'_>) -> Val<'_> {
-    let large = x.like(1) - x.like(2) / (exp2(clamp(x * (2.0 * LOG2_E), -40.0, 40.0)) + 1);
-    x.abs().less(0.6).select(x * polynomial(x * x, &SMALL_TANH), large)
+    let large = x.like(1) - x.like(2) / one_plus_exp(x.abs() * 2);
+    x.abs().less(0.6).select(x * polynomial(x * x, &SMALL_TANH), x.less(0).select(-large, large))
 }
 
 pub(super) fn erf(x: Val<'_>) -> Val<'_> {
@@ -110,7 +123,7 @@ pub(super) fn log(x: Val<'_>) -> Val<'_> {
 pub(super) fn pow<'b>(x: Val<'b>, y: Val<'b>) -> Val<'b> {
     let exponent = clamp(log2(x.abs()) * y.cast(DType::F64), -152.0, 129.0);
     let whole = exponent.unary(UnaryOp::Round);
-    let size = exp2_parts(whole.cast(DType::F32), (exponent - whole).cast(DType::F32));
+    let size = scaled(polynomial((exponent - whole).cast(DType::F32), &EXP2), whole.cast(DType::F32));
     let size = (y.equals(0) | x.equals(1) | (x.equals(-1) & y.equals(y))).select(x.like(1), size);
     let is_whole = |value: Val<'b>| value.unary(UnaryOp::Round).equals(value);
     let is_negative = x.reinterpret(DType::I32).less(0) & is_whole(y) & !is_whole(y * 0.5);

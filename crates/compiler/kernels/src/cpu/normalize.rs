@@ -4,8 +4,8 @@ use kernway_base::DType;
 use kernway_graph::ReduceOp;
 use kernway_kir::{Builder, Type, UnaryOp, Val};
 
-use super::loops::{Batches, Lanes, for_vectors, total, unflatten, width_for};
-use super::reduce::{CHAINS, Fold, kept_runs};
+use super::loops::{Batches, CHAINS, Lanes, for_vectors, total, unflatten, width_for};
+use super::reduce::{Fold, kept_runs};
 use super::site::Site;
 use super::{Cpu, Launch, math};
 use crate::fusion::{Formula, Group};

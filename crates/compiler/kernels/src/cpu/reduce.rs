@@ -5,14 +5,12 @@ use kernway_graph::{BinaryOp, ReduceOp};
 use kernway_kir::{Builder, Type, Val};
 
 use super::elementwise::{across_lanes, binary};
-use super::loops::{Batches, Lanes, div_rem, for_vectors, total, unflatten, width_for};
+use super::loops::{Batches, CHAINS, Lanes, div_rem, for_vectors, total, unflatten, width_for};
 use super::map::vector_run;
 use super::site::Site;
 use super::{Cpu, Launch};
 use crate::fusion::{Formula, Group, Run, merge_axes};
 
-/// Vectors of this many registers give independent chains of arithmetic.
-pub(super) const CHAINS: usize = 4;
 /// Long sums are added in blocks of this many steps, which keeps their rounding error small.
 const BLOCK_STEPS: usize = 512;
 

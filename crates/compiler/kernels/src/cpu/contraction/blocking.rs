@@ -16,6 +16,8 @@ pub(super) struct Blocking {
     pub tile_rows: usize,
     /// At most, in one row block.
     pub row_tiles: usize,
+    /// How many a row block is expected to hold.
+    pub typical_row_tiles: usize,
     /// In one column block.
     pub panels: usize,
     /// Into which a row block is cut.
@@ -30,13 +32,13 @@ impl Blocking {
     pub(super) fn choose(contraction: &Contraction, cpu: &Cpu) -> Blocking {
         let (width, lanes) = (contraction.panel_width, cpu.level.lanes());
         let tile_rows = cpu.tile_rows(width / lanes);
-        let (l1, l2) = (cpu.caches.l1_bytes / 4, cpu.caches.l2_bytes / 4);
+        let l2 = cpu.caches.l2_bytes / 4;
         let full_depth = typical(&contraction.depth());
         let all_tiles = typical(&total(&contraction.rows)).div_ceil(tile_rows);
         let all_panels = typical(&contraction.columns).div_ceil(width);
         let batches = typical(&total(&contraction.batches)) * contraction.groups;
 
-        let deepest = knob("KC", l1 / 8);
+        let deepest = knob("KC", l2 * 6 / 10 / width);
         let can_cut = contraction.taps.is_none() && contraction.channels.as_const().is_some() && all_tiles > 1;
         let cut = (can_cut && full_depth > deepest)
             .then(|| full_depth.div_ceil(full_depth.div_ceil(deepest)).next_multiple_of(16));
@@ -50,6 +52,13 @@ impl Blocking {
         } else {
             (l2 * knob("AB", 40) / 100 / (full_depth * tile_rows)).max(knob("RT", 256) / tile_rows)
         };
+        let rows = all_tiles * tile_rows;
+        let columns = all_panels * width;
+        let split = column_blocks > 1
+            && batches == 1
+            && full_depth * columns * 10 <= knob("RB", 10) * rows * (full_depth + columns);
+        let row_tiles =
+            if split { all_tiles.div_ceil(all_tiles.div_ceil(row_tiles).next_multiple_of(2)) } else { row_tiles };
         let row_blocks = all_tiles.div_ceil(row_tiles);
         let tiles = all_tiles.div_ceil(row_blocks);
 
@@ -64,7 +73,7 @@ impl Blocking {
             slices = slices.next_multiple_of(2);
         }
         let streams = batches > 1 || column_blocks > 1;
-        Blocking { tile_rows, row_tiles, panels, slices, depth: cut, streams }
+        Blocking { tile_rows, row_tiles, typical_row_tiles: tiles, panels, slices, depth: cut, streams }
     }
 }
 

@@ -2,17 +2,17 @@
 
 use kernway_base::{DType::F32, Dim};
 use kernway_graph::{Op, UnaryOp};
-use kernway_kir::{Builder, Cache, Val};
+use kernway_kir::{Builder, Val};
 
 use super::blocking::Blocking;
+use super::fetch::{Fetch, LINE_FLOATS};
 use super::{Contraction, Taps};
-use crate::cpu::loops::{Lanes, div_rem, for_vectors, total, unflatten, unrolled};
+use crate::cpu::loops::{CHAINS, Lanes, div_rem, for_vectors, total, unflatten, unrolled};
 use crate::cpu::site::Site;
 use crate::cpu::tile::{RowTiles, SCALAR, Tile};
-use crate::cpu::{Cpu, Launch, knob, typical};
+use crate::cpu::{Cpu, Launch, knob};
 use crate::fusion::Term;
 
-const LINE_FLOATS: usize = 16;
 /// A sum of at most this many steps is written out in full.
 const SHORT_SUM: usize = 24;
 
@@ -34,7 +34,6 @@ struct Task<'a, 'b> {
 
 /// One row tile's pass over one depth block.
 struct Pass<'b> {
-    first_row: Val<'b>,
     /// The point of each row.
     points: Vec<Vec<Val<'b>>>,
     /// Its position among the row block's tiles.
@@ -89,7 +88,7 @@ pub(super) fn write(b: &Builder, cpu: &Cpu, of: &Contraction) -> Launch {
             let points = (0..height).map(|row| unflatten(&task.point, &of.rows, first_row + row)).collect();
             let stage = if staged_tiles > 1 { (tile - first_tile) * stage_floats } else { b.int(0) };
             let stage = b.scratch().offset(stage + &zero_floats(of), F32);
-            task.row_tile(&Pass { first_row, points, ordinal: tile - block_start, stage, first_channel, channels });
+            task.row_tile(&Pass { points, ordinal: tile - block_start, stage, first_channel, channels });
         });
     };
     match task.blocking.depth {
@@ -160,7 +159,7 @@ impl<'b> Task<'_, 'b> {
                 tile.for_each(|row, vector, sum| sum.set(staged(row, vector).load(self.cpu.vector(), None)));
             });
         }
-        if self.blocking.streams && knob("PC", 1) == 1 {
+        if (self.blocking.streams && knob("PC", 1) == 1) || knob("PC", 1) == 2 {
             let row_axes: Vec<_> = of.rows.iter().map(|run| run.axis).collect();
             tile.for_each(|row, vector, _| {
                 if (vector * lanes).is_multiple_of(LINE_FLOATS) {
@@ -186,13 +185,13 @@ impl<'b> Task<'_, 'b> {
         let Some(taps) = &of.taps else {
             let rows: Vec<_> =
                 rows.iter().map(|row| row.offset(pass.first_channel * &of.channel_stride, F32)).collect();
-            return self.sweep(pass, tile, &rows, right.offset(pass.first_channel * of.panel_width, F32));
+            return self.sweep(pass, tile, panel, &rows, right.offset(pass.first_channel * of.panel_width, F32));
         };
         let [height, width] = taps.window.kernel;
         let one_tap = |y: Val<'b>, x: Val<'b>| {
             let rows: Vec<_> =
                 rows.iter().zip(&pass.points).map(|(&row, point)| tap_address(taps, row, point, [y, x])).collect();
-            self.sweep(pass, tile, &rows, right.offset((y * width + x) * &(&of.channels * of.panel_width), F32));
+            self.sweep(pass, tile, panel, &rows, right.offset((y * width + x) * &(&of.channels * of.panel_width), F32));
         };
         b.repeat(height, |y| match of.channels.as_usize() {
             Some(channels) if channels * width <= SHORT_SUM && !taps.is_padded => {
@@ -203,7 +202,7 @@ impl<'b> Task<'_, 'b> {
     }
 
     /// The innermost loop: adds the products of `pass.channels` elements of each of `rows` with as many rows of `right`.
-    fn sweep(&self, pass: &Pass<'b>, tile: &Tile<'b>, rows: &[Val<'b>], right: Val<'b>) {
+    fn sweep(&self, pass: &Pass<'b>, tile: &Tile<'b>, panel: Val<'b>, rows: &[Val<'b>], right: Val<'b>) {
         let (b, of, width) = (self.b, self.of, self.of.panel_width);
         let unroll = pass
             .channels
@@ -211,34 +210,34 @@ impl<'b> Task<'_, 'b> {
             .filter(|&count| (1..8).contains(&count))
             .map_or(knob("UN", 4), |count| count as usize);
 
-        // The row block's tiles share out the fetching of the same place in the next column block, so that the
-        // weights come from memory at an even rate, behind the arithmetic.
-        let stride = div_rem(self.block_tiles + (width - 1), self.block_tiles).0;
-        let ahead =
-            right.offset(pass.ordinal * stride * pass.channels + &(of.depth() * (width * self.blocking.panels)), F32);
-        let tiles = typical(&total(&of.rows)).div_ceil(self.blocking.tile_rows).min(self.blocking.row_tiles);
-        let fetches = if self.blocking.streams && knob("PF", 1) == 1 {
-            (unroll * width).div_ceil(LINE_FLOATS * tiles).min(unroll)
-        } else {
-            0
-        };
-        let share = div_rem(b.index(width * 256), self.block_tiles).0 + 1;
-        let ahead = if knob("PS", 1) == 1 {
-            right.offset(
-                ((pass.ordinal * share * pass.channels) >> 8) + &(of.depth() * (width * self.blocking.panels)),
-                F32,
-            )
-        } else {
-            ahead
-        };
-        let cursor = b.cell(ahead);
-        let advance = (share * (unroll * 4 / fetches.max(1)) + 255) >> 8;
-
+        let mut fetches = Vec::new();
+        if self.blocking.streams && knob("PF", 1) == 1 {
+            // The row block's tiles share out the fetching of the same place in the next column block, so that the
+            // weights come from memory at an even rate, behind the arithmetic.
+            let next = right.offset(&(of.depth() * (width * self.blocking.panels)), F32);
+            let tiles = self.blocking.typical_row_tiles;
+            fetches.push(Fetch::share(next, width, pass.channels, pass.ordinal, self.block_tiles, tiles));
+        }
+        if let [run] = of.rows.as_slice()
+            && of.taps.is_none()
+            && self.blocking.depth.is_none()
+            && of.left.at.strides[run.axis] == of.channels
+            && knob("PA", 1) == 1
+        {
+            // Likewise the panels share out the next tile's rows, which may still be in another core's cache.
+            let next = rows[rows.len() - 1].offset(&of.channels, F32);
+            let panels = self.blocking.panels;
+            fetches.push(Fetch::share(
+                next,
+                self.blocking.tile_rows,
+                pass.channels,
+                panel - self.first_panel,
+                b.index(panels),
+                panels,
+            ));
+        }
         unrolled(b, b.int(0), pass.channels, unroll, |k, copy| {
-            if copy < unroll && copy * fetches % unroll < fetches {
-                cursor.get().prefetch(Cache::L2);
-                cursor.set(cursor.get().offset(advance, kernway_base::DType::U8));
-            }
+            fetches.iter().for_each(|fetch| fetch.step(copy, unroll));
             tile.accumulate(
                 |row| rows[row].offset(k * &of.channel_stride, F32).load(SCALAR, None),
                 |vector| right.offset(k * width + vector * self.cpu.level.lanes(), F32).load(self.cpu.vector(), None),
@@ -251,15 +250,14 @@ impl<'b> Task<'_, 'b> {
         let (first, block) = (self.first_panel * of.panel_width, self.blocking.panels * of.panel_width);
         let count =
             if of.columns.modulo(block).is(0) { b.index(block) } else { (b.index(&of.columns) - first).min(block) };
-        // Two registers at once hide the latency of a long epilogue.
-        let width =
-            self.cpu.level.lanes() * if of.panel_width.is_multiple_of(self.cpu.level.lanes() * 2) { 2 } else { 1 };
-        b.repeat(pass.points.len(), |row| {
-            let point = unflatten(&self.point, &of.rows, pass.first_row + row);
-            for_vectors(b, count, width, |column, lanes| {
-                let sum = self.staged(pass, row, column).load(lanes.of(F32), None);
-                self.site(&point, first + column, lanes).finish(of.group, Some(sum));
-            });
+        for_vectors(b, count, self.cpu.level.lanes(), |column, lanes| {
+            let at_once = pass.points.len().div_ceil(pass.points.len().div_ceil(knob("IL", CHAINS)));
+            for (chunk, points) in pass.points.chunks(at_once).enumerate() {
+                b.interleave(points.len(), |row| {
+                    let sum = self.staged(pass, b.index(chunk * at_once + row), column).load(lanes.of(F32), None);
+                    self.site(&points[row], first + column, lanes).finish(of.group, Some(sum));
+                });
+            }
         });
     }
 

@@ -1,6 +1,7 @@
 //! Matrix products and convolutions: rows of the left side, read where they lie, times packed panels of the right.
 
 mod blocking;
+mod fetch;
 mod kernel;
 
 use kernway_base::Dim;

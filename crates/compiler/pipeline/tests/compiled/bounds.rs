@@ -1,0 +1,140 @@
+//! Every template for every instruction set, in the kernel interpreter, which checks each access against its buffer.
+
+use std::collections::HashMap;
+
+use kernway_base::{CpuCaches, CpuLevel, Dim, Tensor, element_count};
+use kernway_graph::{BinaryOp, NodeId, Op, PoolOp, ReduceOp, UnaryOp, reference};
+use kernway_module::plan::Buffer;
+use kernway_pipeline::{Schedule, Target, schedule};
+
+use crate::support::{Net, relative_error};
+
+/// Read as a float this is NaN, so an element that is used but never written spoils the result.
+const POISON: u8 = 0xff;
+
+fn interpret(Schedule { plan, kernels, weights }: &Schedule, inputs: &[Tensor]) -> Tensor {
+    let size = |size: &Dim| size.as_usize().unwrap();
+    let initial = |buffer: Buffer| match buffer {
+        Buffer::Input(position) => inputs[position as usize].bytes().to_vec(),
+        Buffer::Weight(position) => weights[position as usize].bytes().to_vec(),
+        Buffer::Temporary(position) => vec![POISON; size(&plan.temporaries[position as usize])],
+        Buffer::Output(_) => vec![POISON; 4 * size(&element_count(&plan.outputs[0].shape))],
+        Buffer::Check(_) => vec![0; 16],
+    };
+    let mut memory = HashMap::new();
+    for step in &plan.steps {
+        let kernel = &kernels[step.kernel as usize];
+        kernway_kir::verify(kernel).unwrap();
+        assert_eq!(kernway_kir::parse(&kernel.to_string()).unwrap().to_string(), kernel.to_string());
+        let mut held: Vec<_> =
+            step.buffers.iter().map(|buffer| memory.remove(buffer).unwrap_or_else(|| initial(*buffer))).collect();
+        for task in (0..size(&step.tasks)).rev() {
+            let mut buffers: Vec<_> = held.iter_mut().map(Vec::as_mut_slice).collect();
+            let mut scratch = vec![POISON; size(&step.scratch_bytes)];
+            kernway_kir::interpret(kernel, &mut buffers, &[], &mut scratch, task as i64).unwrap();
+        }
+        memory.extend(step.buffers.iter().copied().zip(held));
+    }
+    let shape: Vec<_> = plan.outputs[0].shape.iter().map(size).collect();
+    Tensor::from_bytes(plan.outputs[0].dtype, &shape, &memory[&Buffer::Output(0)]).unwrap()
+}
+
+/// Tiny caches give small problems the several blocks of each kind that large ones have.
+fn check(template: &str, build: impl FnOnce(&mut Net) -> NodeId) {
+    let net = Net::of(build);
+    let expected = reference::run(&net.graph, &net.inputs).unwrap();
+    for level in CpuLevel::ALL {
+        for caches in [level.typical_caches(), CpuCaches { l1_bytes: 1 << 10, l2_bytes: 8 << 10 }] {
+            let schedule = schedule(net.graph.clone(), &Target { level, caches }, &|_| ()).unwrap();
+            assert!(
+                schedule.kernels.iter().any(|kernel| kernel.name.starts_with(template)),
+                "{level} has no {template}"
+            );
+            let error = relative_error(&interpret(&schedule, &net.inputs), &expected[0]);
+            assert!(error < 1e-5, "{level} with {caches:?}: {error}");
+        }
+    }
+}
+
+#[test]
+fn products_with_ragged_edges() {
+    check("matmul", |net| {
+        let x = net.input(&[23, 131]);
+        let linear = net.linear(x, 107);
+        net.add(Op::Unary(UnaryOp::Gelu), &[linear])
+    });
+    check("matmul", |net| {
+        let (left, right) = (net.input(&[2, 1, 7, 5]), net.input(&[1, 3, 5, 37]));
+        net.add(Op::MatMul, &[left, right])
+    });
+}
+
+#[test]
+fn convolutions_with_padding_and_groups() {
+    for (inputs, outputs, size, groups) in [(19, 21, 3, 1), (3, 17, 5, 1), (6, 15, 3, 3), (23, 70, 1, 1)] {
+        check("conv", |net| {
+            let x = net.input(&[2, 7, 9, inputs]);
+            net.conv(x, outputs, size, 2, groups)
+        });
+    }
+}
+
+#[test]
+fn winograd_with_partial_tiles() {
+    check("winograd", |net| {
+        let x = net.input(&[1, 15, 11, 99]);
+        net.conv(x, 101, 3, 1, 1)
+    });
+}
+
+#[test]
+fn windows_over_the_edges() {
+    for (size, stride) in [(3, 1), (5, 2), (13, 1)] {
+        check("depthwise", |net| {
+            let x = net.input(&[1, 5, 29, 19]);
+            net.conv(x, 19, size, stride, 19)
+        });
+    }
+    check("pool", |net| {
+        let x = net.input(&[2, 5, 37, 5]);
+        net.add(Op::Pool { op: PoolOp::Max, window: net.window(x, 3, 2) }, &[x])
+    });
+}
+
+#[test]
+fn attention_with_a_partial_block() {
+    check("attention", |net| {
+        let operands = [[2, 19, 2, 7], [2, 13, 2, 7], [2, 13, 2, 21], [2, 1, 19, 13]].map(|shape| net.input(&shape));
+        net.add(Op::Attention { scale_bits: 0.4f32.to_bits(), nan_to_zero: true }, &operands)
+    });
+}
+
+#[test]
+fn rows_and_reductions_with_tails() {
+    let reduce = |op, axes: &[usize]| Op::Reduce { op, axes: axes.to_vec() };
+    let cases = [
+        ("softmax", Op::Softmax),
+        ("layer_norm", Op::LayerNorm { epsilon_bits: 1e-5f32.to_bits() }),
+        ("reduce", reduce(ReduceOp::Mean, &[0, 2])),
+        ("reduce", reduce(ReduceOp::Max, &[1])),
+        ("cumsum", Op::CumSum { axis: 1 }),
+    ];
+    for (template, op) in cases {
+        check(template, |net| {
+            let x = net.input(&[3, 5, 71]);
+            net.add(op, &[x])
+        });
+    }
+}
+
+#[test]
+fn maps_that_transpose_and_pad() {
+    check("map", |net| {
+        let (x, fill) = (net.input(&[139, 5]), net.input(&[1, 1]));
+        let moved = net.add(Op::Transpose(vec![1, 0]), &[x]);
+        let padded =
+            net.add(Op::Pad { before: vec![1.into(), 2.into()], after: vec![0.into(), 3.into()] }, &[moved, fill]);
+        let scale = net.weight(&[144]);
+        net.binary(BinaryOp::Mul, padded, scale)
+    });
+}

@@ -1,0 +1,7 @@
+//! What the compiler makes of small graphs: its plans, its instructions and its arithmetic.
+
+mod bounds;
+mod fusion;
+mod instructions;
+mod math;
+mod support;
