@@ -1,2 +1,74 @@
-//! Set-up, tests, lints and benchmarks.
-fn main() {}
+//! The project's tasks: set-up, tests, lints and benchmarks.
+//!
+//! It drives other programs, and links none of Kernway's crates.
+
+mod bench;
+mod install_check;
+mod peak;
+mod python;
+mod shell;
+
+use std::process::{Command, ExitCode};
+
+use anyhow::Result;
+
+use crate::shell::{cargo, output_of, root, run};
+
+const USAGE: &str = "\
+usage: cargo xtask TASK
+
+  setup            install the Python packages that tests and lints need, under target/
+  test [ARGS]      set up, then run every test; ARGS go to cargo test
+  lint             rustfmt, clippy, ruff and mypy
+  bench [ARGS]     measure speed beside ONNX Runtime and OpenVINO; see bench/README.md
+  peak THREADS     measure this machine's f32 multiply-add peak, in GFLOP/s
+  install-check    install the last commit with cargo install, and run a model outside the checkout (slow)";
+
+fn main() -> ExitCode {
+    let arguments: Vec<_> = std::env::args().skip(1).collect();
+    let result = match arguments.iter().map(String::as_str).collect::<Vec<_>>().as_slice() {
+        ["setup"] => python::test_environment().map(|python| println!("{}", python.display())),
+        ["test", rest @ ..] => test(rest),
+        ["lint"] => lint(),
+        ["bench", rest @ ..] => bench::bench(rest),
+        ["peak", threads] => peak::print(threads),
+        ["install-check"] => install_check::check(),
+        _ => {
+            eprintln!("{USAGE}");
+            return ExitCode::from(2);
+        }
+    };
+    result.map_or_else(
+        |error| {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        },
+        |()| ExitCode::SUCCESS,
+    )
+}
+
+fn test(arguments: &[&str]) -> Result<()> {
+    let python = python::test_environment()?;
+    // The test harness has no way to skip at run time, so a test that cannot run appends its reason to this file.
+    let skipped = shell::target_folder().join("skipped-tests.txt");
+    std::fs::write(&skipped, "")?;
+    let result = run(cargo(&["test", "--workspace", "--locked", "--no-fail-fast"])
+        .args(arguments)
+        .env("KERNWAY_TEST_PYTHON", python)
+        .env("KERNWAY_TEST_SKIPPED", &skipped));
+    let reasons = std::fs::read_to_string(&skipped)?;
+    eprint!("tests skipped: {}\n{reasons}", reasons.lines().count());
+    result
+}
+
+fn lint() -> Result<()> {
+    let python = python::test_environment()?;
+    let module = |arguments: &[&str]| run(Command::new(&python).current_dir(root()).arg("-m").args(arguments));
+    run(&mut cargo(&["fmt", "--all", "--check"]))?;
+    module(&["ruff", "check", "."])?;
+    module(&["ruff", "format", "--check", "."])?;
+    let list = ["ls-files", "--cached", "--others", "--exclude-standard", "*.py", ":!*/tests/*"];
+    let sources = output_of(Command::new("git").current_dir(root()).args(list))?;
+    module(&["mypy"].into_iter().chain(sources.lines()).collect::<Vec<_>>())?;
+    run(&mut cargo(&["clippy", "--workspace", "--all-targets", "--locked", "--", "-D", "warnings"]))
+}

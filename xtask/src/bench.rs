@@ -1,0 +1,44 @@
+//! Gets the peers, the models and a release build ready, and hands over to `bench/measure.py`.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::Result;
+
+use crate::python;
+use crate::shell::{cargo, root, run, target_folder};
+
+pub fn bench(arguments: &[&str]) -> Result<()> {
+    let folder = std::env::var_os("KERNWAY_BENCH_DIR").map_or_else(|| target_folder().join("bench"), PathBuf::from);
+    let python = install_peers(&folder.join("env"))?;
+    let models = folder.join("models");
+    let script = |name: &str| {
+        let mut command = Command::new(&python);
+        command.arg("-B").arg(root().join("bench").join(name));
+        command
+    };
+    // The exporter writes this file last.
+    if !models.join("distilbert.npz").exists() {
+        run(script("export_models.py").arg(&models))?;
+    }
+    run(&mut cargo(&["build", "--release", "--locked"]))?;
+    let kernway = target_folder().join("release/kernway");
+    run(script("measure.py").arg(kernway).arg(std::env::current_exe()?).arg(models).args(arguments))
+}
+
+fn install_peers(environment: &Path) -> Result<PathBuf> {
+    let (python, stamp) = (python::interpreter(environment), environment.join("ready"));
+    if stamp.exists() {
+        return Ok(python);
+    }
+    // PyPI's torch, which timm would bring, carries gigabytes of CUDA libraries; conda-forge has one without.
+    if python::has_micromamba() {
+        python::create_with_micromamba(environment, &["pytorch-cpu", "torchvision"])?;
+    } else {
+        python::create(environment)?;
+    }
+    run(python::pip(&python, "install").arg("--requirement").arg(root().join("bench/requirements.txt")))?;
+    run(python::pip(&python, "uninstall").args(["--yes", "openvino-telemetry"]))?;
+    std::fs::write(stamp, "")?;
+    Ok(python)
+}
