@@ -1,2 +1,31 @@
-//! The kernway command.
-fn main() {}
+//! The `kernway` command: arguments, numpy's files, the compile cache, downloads, and all that is printed.
+//!
+//! It must not know how a model is compiled or run. Inner crates are used only to describe files and this machine.
+
+mod args;
+mod arrays;
+mod cache;
+mod commands;
+mod hub;
+mod memory;
+mod model;
+mod terminal;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+use crate::args::{Command, CommandLine};
+
+fn main() -> ExitCode {
+    let result = match CommandLine::parse().command {
+        Command::Compile { model, output } => commands::compile(&model, output.as_deref()),
+        Command::Run(args) => commands::run(&args),
+        Command::Bench(args) => commands::bench(&args),
+        Command::Profile(args) => commands::profile(&args),
+        Command::Inspect { file, json } => commands::inspect(&file, json),
+        Command::Devices { json } => commands::devices(json),
+        Command::Doctor { device } => commands::doctor(&device),
+    };
+    result.inspect_err(terminal::report).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
+}

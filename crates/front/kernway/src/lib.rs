@@ -1,1 +1,40 @@
-//! Compile ONNX models to native code and run them.
+//! Compile ONNX models to native code, and run them.
+//!
+//! ```
+//! use kernway::{Compiler, Module, Tensor};
+//! # fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! # let folder = tempfile::tempdir()?;
+//! # std::fs::copy("../../../examples/digits/digits.onnx", folder.path().join("digits.onnx"))?;
+//! # std::env::set_current_dir(&folder)?;
+//!
+//! Compiler::new().compile("digits.onnx")?.save("digits.kwm")?;
+//!
+//! let session = Module::open("digits.kwm")?.load()?;
+//! // A 16 by 16 image of one upright stroke.
+//! let pixels: Vec<f32> = (0..256).map(|i| f32::from(matches!((i / 16, i % 16), (2..14, 8..10)))).collect();
+//! let outputs = session.run(&[("images", Tensor::new(&[1, 1, 16, 16], &pixels)?)])?;
+//! assert_eq!(outputs["digit"].values::<i64>()?, [1]);
+//! # Ok(())
+//! # }
+//! ```
+//!
+//! This crate owns the names that stay compatible from release to release, and no type of the compiler or the runtime
+//! shows through it. It knows nothing of terminals, caches or downloads.
+#![warn(missing_docs)]
+
+mod compiler;
+mod error;
+mod module;
+mod names;
+mod outputs;
+mod port;
+mod session;
+
+pub use compiler::Compiler;
+pub use error::{Error, ErrorKind, Result};
+pub use kernway_base::{DType, Element, Tensor, TensorError, bf16, f16};
+pub use module::{LoadOptions, Module};
+pub use names::{Device, Stage, Target};
+pub use outputs::Outputs;
+pub use port::{Extent, Port};
+pub use session::{Session, StepProfile};

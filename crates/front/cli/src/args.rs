@@ -1,0 +1,117 @@
+//! The command line. Scripts depend on it: add to it, and keep what is here.
+
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{Args, Parser, Subcommand};
+use kernway::{Device, Stage, Target};
+
+/// Compile ONNX models to native code, and run them.
+#[derive(Parser)]
+#[command(name = "kernway", version)]
+pub struct CommandLine {
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Compile a model to a module file
+    Compile {
+        #[command(flatten)]
+        model: ModelArgs,
+        /// The module to write
+        #[arg(short, long, value_name = "OUT.kwm", required_unless_present = "emit")]
+        output: Option<PathBuf>,
+    },
+    /// Run a model once, and print or save its outputs
+    Run(RunArgs),
+    /// Time a model
+    Bench(TimingArgs),
+    /// Time each step of a model
+    Profile(TimingArgs),
+    /// Describe a model or a module, and verify all of a module
+    Inspect {
+        /// An .onnx file, a .kwm module or hf://OWNER/REPO[/FILE]
+        file: PathBuf,
+        /// Print one JSON object
+        #[arg(long)]
+        json: bool,
+    },
+    /// List the devices that can run a model
+    Devices {
+        /// Print a JSON array
+        #[arg(long)]
+        json: bool,
+    },
+    /// Say what works here, what is missing and how to get it
+    Doctor {
+        /// The device to try
+        #[arg(long, value_name = "D", default_value = "cpu")]
+        device: Device,
+    },
+}
+
+#[derive(Args)]
+pub struct ModelArgs {
+    /// An .onnx file, a .kwm module or hf://OWNER/REPO[/FILE]
+    pub model: PathBuf,
+    /// cpu (this machine; the default), x86-64, x86-64-v3 or x86-64-v4. Repeat it for a module that picks at load
+    #[arg(long = "target", value_name = "T")]
+    pub targets: Vec<Target>,
+    /// Fix the shape of an input. May be repeated
+    #[arg(long = "shape", value_name = "NAME=1x3x224x224", value_parser = named_shape)]
+    pub shapes: Vec<(String, Vec<usize>)>,
+    /// Arrays named as the model's inputs, which also fix their shapes. May be repeated
+    #[arg(long, value_name = "IN.npz|NAME=FILE.npy")]
+    pub inputs: Vec<PathBuf>,
+    /// The precision of floating-point arithmetic
+    #[arg(long, value_name = "P", default_value = "f32", value_parser = ["f32"])]
+    pub precision: String,
+    /// Print the compiler's state at a stage: graph, optimized, packed, plan, kir, llvm or asm
+    #[arg(long, value_name = "STAGE")]
+    pub emit: Option<Stage>,
+    /// Neither read nor write the compile cache
+    #[arg(long)]
+    pub no_cache: bool,
+}
+
+#[derive(Args)]
+pub struct RunArgs {
+    #[command(flatten)]
+    pub model: ModelArgs,
+    /// The device to run on
+    #[arg(long, value_name = "D", default_value = "cpu")]
+    pub device: Device,
+    /// [default: the cores that this process may use]
+    #[arg(long, value_name = "N")]
+    pub threads: Option<NonZeroUsize>,
+    /// Save the outputs as arrays
+    #[arg(short, long, value_name = "OUT.npz")]
+    pub output: Option<PathBuf>,
+}
+
+#[derive(Args)]
+pub struct TimingArgs {
+    #[command(flatten)]
+    pub run: RunArgs,
+    /// How long to keep running, after a warm-up
+    #[arg(long, value_name = "S", default_value = "2", value_parser = seconds)]
+    pub seconds: Duration,
+    /// Print one JSON object
+    #[arg(long)]
+    pub json: bool,
+}
+
+/// Nothing after the `=` is the shape of a scalar.
+fn named_shape(text: &str) -> Result<(String, Vec<usize>), String> {
+    let (name, extents) = text.rsplit_once('=').ok_or("write it as NAME=1x3x224x224")?;
+    let extents = extents.split('x').filter(|_| !extents.is_empty());
+    let shape = extents.map(|extent| extent.parse().map_err(|_| format!("{extent:?} is not a size")));
+    Ok((name.to_owned(), shape.collect::<Result<_, _>>()?))
+}
+
+fn seconds(text: &str) -> Result<Duration, &'static str> {
+    text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok()).ok_or("give seconds, such as 0.5")
+}

@@ -1,0 +1,153 @@
+//! The compile cache: a folder of modules, each named by a hash of all that decided its contents.
+//!
+//! It takes no locks. Entries appear whole by renaming, and a mapped one outlives its removal, so any number of
+//! processes can share the folder.
+
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+use std::{env, io};
+
+use anyhow::{Context, Result, ensure};
+use kernway::{Module, Target};
+use kernway_drivers::cpu;
+
+use crate::model::OpenedModule;
+use crate::terminal;
+
+const LIMIT_VARIABLE: &str = "KERNWAY_CACHE_MB";
+const DEFAULT_LIMIT_MB: u64 = 4000;
+
+/// The user's folder for all programs' caches.
+pub fn home() -> Option<PathBuf> {
+    let named = env::var_os("XDG_CACHE_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
+    named.or_else(|| Some(env::home_dir()?.join(".cache")))
+}
+
+pub struct Cache {
+    pub folder: PathBuf,
+    pub limit_bytes: u64,
+}
+
+pub struct Entry {
+    pub last_used: SystemTime,
+    pub bytes: u64,
+    path: PathBuf,
+}
+
+impl Cache {
+    pub fn locate() -> Result<Cache> {
+        let folder = home().context("there is no home folder; set XDG_CACHE_HOME")?.join("kernway/modules");
+        let limit_mb = match env::var(LIMIT_VARIABLE) {
+            Ok(text) => text.parse().with_context(|| format!("{LIMIT_VARIABLE} must be a number, not {text:?}"))?,
+            Err(_) => DEFAULT_LIMIT_MB,
+        };
+        Ok(Cache { folder, limit_bytes: limit_mb.saturating_mul(1_000_000) })
+    }
+
+    /// The entry, if it is there and all of it is sound.
+    pub fn find(&self, key: &Key) -> Option<OpenedModule> {
+        let path = self.path(key);
+        // A mapping of its own, so that weights which the run will not read do not stay resident.
+        match Module::open(&path).and_then(|module| module.verify()) {
+            Ok(()) => {
+                // A read-only cache still serves; it only cannot learn what was used.
+                let _ = File::open(&path).and_then(|file| file.set_modified(SystemTime::now()));
+                OpenedModule::open(&path).ok()
+            }
+            Err(error) if error.kind() == kernway::ErrorKind::Io => None,
+            Err(_) => {
+                terminal::note("the cached module is damaged; compiling again");
+                None
+            }
+        }
+    }
+
+    pub fn store(&self, key: &Key, module: &Module) -> Result<OpenedModule> {
+        ensure!(key.is_current(), "the model changed while it was being compiled");
+        self.create_folder()?;
+        let path = self.path(key);
+        module.save(&path)?;
+        let opened = OpenedModule::open(&path)?;
+        self.evict();
+        Ok(opened)
+    }
+
+    pub fn create_folder(&self) -> Result<()> {
+        fs::create_dir_all(&self.folder)
+            .with_context(|| format!("cannot create {}; set XDG_CACHE_HOME or pass --no-cache", self.folder.display()))
+    }
+
+    /// Every file counts, so that what a killed process left half written is evicted in its turn.
+    pub fn entries(&self) -> Vec<Entry> {
+        let describe = |file: fs::DirEntry| {
+            let metadata = file.metadata().ok()?;
+            Some(Entry { last_used: metadata.modified().ok()?, bytes: metadata.len(), path: file.path() })
+        };
+        fs::read_dir(&self.folder).into_iter().flatten().flatten().filter_map(describe).collect()
+    }
+
+    /// Removes the least recently used entries until the rest fit.
+    fn evict(&self) {
+        let mut entries = self.entries();
+        // One too large to fit alone goes first, and so does not push out all the others.
+        entries.sort_by_key(|entry| (entry.bytes <= self.limit_bytes, entry.last_used));
+        let mut total: u64 = entries.iter().map(|entry| entry.bytes).sum();
+        for entry in entries {
+            if total <= self.limit_bytes {
+                break;
+            }
+            // Another process may have removed it first.
+            let _ = fs::remove_file(&entry.path);
+            total -= entry.bytes;
+        }
+    }
+
+    fn path(&self, key: &Key) -> PathBuf {
+        self.folder.join(format!("{}.kwm", key.hash))
+    }
+}
+
+pub struct Key {
+    hash: blake3::Hash,
+    /// Each file of the model, as it was before it was hashed.
+    sources: Vec<(PathBuf, Stamp)>,
+}
+
+type Stamp = (u64, SystemTime);
+
+impl Key {
+    pub fn new(model: &Path, shapes: &[(String, Vec<usize>)], targets: &[Target]) -> Result<Key> {
+        let mut sources = vec![(model.to_owned(), stamp(model)?)];
+        for location in kernway_onnx::external_files(model)? {
+            let path = model.with_file_name(location);
+            sources.push((path.clone(), stamp(&path)?));
+        }
+        let mut shapes = shapes.to_vec();
+        shapes.sort();
+        let for_this_machine = targets.is_empty() || targets.contains(&Target::HostCpu);
+        let machine = for_this_machine.then(|| (cpu::host_level().ok(), cpu::host_caches()));
+        let llvm = ["KERNWAY_LLVM", "LLVM_CONFIG"].map(env::var_os);
+
+        let mut hasher = blake3::Hasher::new();
+        hasher.update(format!("{:?}", (shapes, targets, machine, llvm)).as_bytes());
+        // The compiler is identified by this very program, so that every rebuild counts, whatever its version says.
+        for path in [Path::new("/proc/self/exe")].into_iter().chain(sources.iter().map(|(path, _)| path.as_path())) {
+            hasher.update(blake3::Hasher::new().update_mmap_rayon(path)?.finalize().as_bytes());
+        }
+        Ok(Key { hash: hasher.finalize(), sources })
+    }
+
+    fn is_current(&self) -> bool {
+        self.sources.iter().all(|(path, before)| stamp(path).is_ok_and(|now| now == *before))
+    }
+}
+
+/// Fails for a pipe or a device, whose reading might never end.
+fn stamp(path: &Path) -> io::Result<Stamp> {
+    let metadata = fs::metadata(path)?;
+    if !metadata.is_file() {
+        return Err(io::Error::other(format!("{} is not a regular file", path.display())));
+    }
+    Ok((metadata.len(), metadata.modified()?))
+}

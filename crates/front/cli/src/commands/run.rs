@@ -1,0 +1,72 @@
+//! `run`, and the steps that `bench` and `profile` share with it.
+
+use std::io::BufWriter;
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use kernway::{LoadOptions, Module, Outputs, Session};
+use kernway_module::{Durability, write_atomically};
+
+use crate::args::RunArgs;
+use crate::arrays::{self, Arrays, npz, seeded};
+use crate::model::Model;
+use crate::terminal;
+
+const VALUES_SHOWN: usize = 10;
+
+pub fn run(args: &RunArgs) -> Result<()> {
+    let model = prepare(args)?;
+    let session = load(&model.module()?, args)?;
+    let inputs = inputs(model, &session, args)?;
+    let outputs = {
+        let _spinner = terminal::spinner("running");
+        session.run(&inputs).with_context(|| cannot_run(args))?
+    };
+    match &args.output {
+        Some(path) => save(&outputs, path),
+        None => show(&outputs),
+    }
+}
+
+pub(super) fn prepare(args: &RunArgs) -> Result<Model<'_>> {
+    let model = Model::prepare(&args.model)?;
+    if let Some(output) = &args.output {
+        super::refuse_to_overwrite(&model.file.path, output)?;
+    }
+    Ok(model)
+}
+
+pub(super) fn load(module: &Module, args: &RunArgs) -> Result<Session> {
+    let mut options = LoadOptions::new().device(args.device.clone());
+    if let Some(threads) = args.threads {
+        options = options.threads(threads.get());
+    }
+    module.load_with(&options).with_context(|| cannot_run(args))
+}
+
+/// The user's arrays, or seeded ones.
+pub(super) fn inputs(model: Model<'_>, session: &Session, args: &RunArgs) -> Result<Arrays> {
+    if !args.model.inputs.is_empty() || session.inputs().is_empty() {
+        return Ok(model.inputs);
+    }
+    let inputs = seeded::inputs(session.inputs(), &args.model.shapes).with_context(|| cannot_run(args))?;
+    let described = inputs.iter().map(|(name, tensor)| format!("{name:?} {} {:?}", tensor.dtype(), tensor.shape()));
+    terminal::note(format!("no --inputs, so using seeded ones: {}", described.collect::<Vec<_>>().join(", ")));
+    Ok(inputs)
+}
+
+pub(super) fn cannot_run(args: &RunArgs) -> String {
+    format!("cannot run {}", args.model.model.display())
+}
+
+pub(super) fn save(outputs: &Outputs, path: &Path) -> Result<()> {
+    write_atomically(path, Durability::Buffered, |file| npz::write(BufWriter::new(file), outputs.iter()))
+        .with_context(|| format!("cannot write {}", path.display()))
+}
+
+fn show(outputs: &Outputs) -> Result<()> {
+    outputs.iter().try_for_each(|(name, tensor)| {
+        let (name, values) = (terminal::escaped(name), arrays::first_values(tensor, VALUES_SHOWN)?);
+        terminal::print(format!("{name}: {} {:?}\n  {values}", tensor.dtype(), tensor.shape()).trim_end())
+    })
+}

@@ -1,0 +1,170 @@
+//! From what the user named as MODEL to a module: by download, from the cache, or by compiling.
+
+use std::fs::File;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use kernway::{Compiler, Module, Stage};
+
+use crate::args::ModelArgs;
+use crate::arrays::{self, Arrays};
+use crate::cache::{Cache, Key};
+use crate::{hub, terminal};
+
+/// A local file that holds a model or a module.
+pub struct ModelFile {
+    pub path: PathBuf,
+    pub is_module: bool,
+}
+
+impl ModelFile {
+    pub fn locate(name: &Path) -> Result<ModelFile> {
+        let path = match name.to_str().and_then(|name| name.strip_prefix(hub::SCHEME)) {
+            Some(address) => hub::fetch(address).with_context(|| format!("cannot fetch {}", name.display()))?,
+            None => name.to_owned(),
+        };
+        let mut start = [0; kernway_module::MAGIC.len()];
+        let has_magic = path.is_file()
+            && File::open(&path).and_then(|mut file| file.read_exact(&mut start)).is_ok()
+            && start == kernway_module::MAGIC;
+        // The extension counts too, so that a module with a damaged start is still explained as a module.
+        let is_module = has_magic || path.extension().is_some_and(|extension| extension == "kwm");
+        Ok(ModelFile { path, is_module })
+    }
+}
+
+/// A module mapped from its file.
+pub struct OpenedModule {
+    pub module: Module,
+    pub open_time: Duration,
+}
+
+impl OpenedModule {
+    pub fn open(path: &Path) -> Result<OpenedModule> {
+        let start = Instant::now();
+        Ok(OpenedModule { module: Module::open(path)?, open_time: start.elapsed() })
+    }
+}
+
+/// How the module came to be.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Origin {
+    Given,
+    CacheHit,
+    CacheMiss,
+    Uncached,
+}
+
+enum Built {
+    Cached(OpenedModule, Origin),
+    InMemory(Module),
+}
+
+/// The model options of one command, with their files read.
+pub struct Model<'a> {
+    args: &'a ModelArgs,
+    pub file: ModelFile,
+    /// Empty without `--inputs`.
+    pub inputs: Arrays,
+    shapes: Vec<(String, Vec<usize>)>,
+}
+
+impl<'a> Model<'a> {
+    /// Reads the inputs, finds the model, and carries out `--emit`.
+    pub fn prepare(args: &'a ModelArgs) -> Result<Model<'a>> {
+        let inputs = arrays::read(&args.inputs)?;
+        let mut shapes: Vec<(String, Vec<usize>)> = Vec::new();
+        let of_arrays = inputs.iter().map(|(name, tensor)| (name.clone(), tensor.shape().to_vec()));
+        for (name, shape) in args.shapes.iter().cloned().chain(of_arrays) {
+            match shapes.iter().find(|(known, _)| *known == name) {
+                Some((_, first)) => {
+                    ensure!(
+                        *first == shape,
+                        "input {name:?} is given two shapes, {first:?} and {shape:?}; drop a --shape"
+                    );
+                }
+                None => shapes.push((name, shape)),
+            }
+        }
+        let model = Model { args, file: ModelFile::locate(&args.model)?, inputs, shapes };
+        if let Some(stage) = args.emit {
+            terminal::print(model.emit(stage)?)?;
+        }
+        Ok(model)
+    }
+
+    /// The module as its file is mapped, which is how it runs once deployed. Nothing of the compile stays in memory.
+    pub fn open(&self) -> Result<(OpenedModule, Origin)> {
+        if self.file.is_module && self.args.targets.is_empty() {
+            return Ok((OpenedModule::open(&self.file.path)?, Origin::Given));
+        }
+        match self.build()? {
+            Built::Cached(opened, origin) => Ok((opened, origin)),
+            Built::InMemory(module) => {
+                let folder = tempfile::tempdir().context("cannot make a folder for the module; set TMPDIR")?;
+                let path = folder.path().join("model.kwm");
+                module.save(&path)?;
+                Ok((OpenedModule::open(&path)?, Origin::Uncached))
+            }
+        }
+    }
+
+    /// The module wherever it lies, for a caller that times nothing.
+    pub fn module(&self) -> Result<Module> {
+        if self.file.is_module {
+            return Ok(self.open()?.0.module);
+        }
+        self.compiled()
+    }
+
+    pub fn compiled(&self) -> Result<Module> {
+        let (Built::Cached(OpenedModule { module, .. }, _) | Built::InMemory(module)) = self.build()?;
+        Ok(module)
+    }
+
+    fn build(&self) -> Result<Built> {
+        if self.args.no_cache || self.file.is_module {
+            return self.compile().map(Built::InMemory);
+        }
+        let slot = Cache::locate().and_then(|cache| {
+            let _spinner = terminal::spinner("looking in the compile cache");
+            Ok((cache, Key::new(&self.file.path, &self.shapes, &self.args.targets)?))
+        });
+        if let Some(opened) = slot.as_ref().ok().and_then(|(cache, key)| cache.find(key)) {
+            return Ok(Built::Cached(opened, Origin::CacheHit));
+        }
+        // A bad model has no key either, and the compiler explains it better, so the cache's trouble is told last.
+        let module = self.compile()?;
+        let stored = slot.and_then(|(cache, key)| {
+            let _spinner = terminal::spinner("writing the module");
+            cache.store(&key, &module)
+        });
+        Ok(match stored {
+            Ok(opened) => Built::Cached(opened, Origin::CacheMiss),
+            Err(error) => {
+                terminal::warn(&error.context("the module was not cached"));
+                Built::InMemory(module)
+            }
+        })
+    }
+
+    fn compile(&self) -> Result<Module> {
+        self.with_compiler(|compiler| compiler.compile(&self.file.path))
+    }
+
+    fn emit(&self, stage: Stage) -> Result<String> {
+        self.with_compiler(|compiler| compiler.emit(&self.file.path, stage))
+    }
+
+    fn with_compiler<T>(&self, work: impl FnOnce(Compiler) -> kernway::Result<T>) -> Result<T> {
+        let name = self.args.model.display();
+        ensure!(!self.file.is_module, "{name} is already compiled; compile, --target and --emit need the .onnx file");
+        let spinner = terminal::spinner("compiling");
+        let compiler = Compiler::new().on_progress(move |step| spinner.set_message(terminal::escaped(step)));
+        let compiler = self.args.targets.iter().cloned().fold(compiler, Compiler::target);
+        let compiler = self.shapes.iter().fold(compiler, |compiler, (name, shape)| compiler.shape(name, shape));
+        work(compiler).with_context(|| format!("cannot compile {name}"))
+    }
+}

@@ -1,0 +1,104 @@
+use std::fmt;
+use std::path::Path;
+use std::sync::Arc;
+
+use kernway_graph::Graph;
+
+use crate::{Error, Module, Result, Stage, Target};
+
+type Progress = Arc<dyn Fn(&str) + Send + Sync>;
+
+/// Settings for turning ONNX models into [`Module`]s.
+///
+/// By default the code is for this machine, and free dimensions stay free.
+#[derive(Clone, Default)]
+#[must_use]
+pub struct Compiler {
+    targets: Vec<Target>,
+    shapes: Vec<(String, Vec<usize>)>,
+    progress: Option<Progress>,
+}
+
+impl Compiler {
+    /// The default settings.
+    pub fn new() -> Compiler {
+        Compiler::default()
+    }
+
+    /// Adds a target. A module with several runs the best that its machine can.
+    pub fn target(mut self, target: Target) -> Compiler {
+        self.targets.push(target);
+        self
+    }
+
+    /// Fixes the shape of an input, and so the free dimensions that it names.
+    pub fn shape(mut self, input: &str, shape: &[usize]) -> Compiler {
+        self.shapes.retain(|(name, _)| name != input);
+        self.shapes.push((input.to_owned(), shape.to_vec()));
+        self
+    }
+
+    /// Calls `report`, on any thread, with a few words on each long step as it starts.
+    pub fn on_progress(mut self, report: impl Fn(&str) + Send + Sync + 'static) -> Compiler {
+        self.progress = Some(Arc::new(report));
+        self
+    }
+
+    /// Compiles the ONNX file at `model`. Its external data must be in or under the same folder.
+    pub fn compile(&self, model: impl AsRef<Path>) -> Result<Module> {
+        self.build(self.import(model.as_ref())?)
+    }
+
+    /// Compiles an ONNX model that is in memory, and so has no external data.
+    pub fn compile_bytes(&self, model: &[u8]) -> Result<Module> {
+        self.build(kernway_onnx::import_bytes(model, &self.shapes).map_err(Error::from_import)?)
+    }
+
+    /// Compiles as far as `stage`, and gives the compiler's state there as text.
+    pub fn emit(&self, model: impl AsRef<Path>, stage: Stage) -> Result<String> {
+        let texts = self.for_each_target(self.import(model.as_ref())?, |graph, target| {
+            let text = kernway_pipeline::emit(graph, target, stage.resolve())?;
+            Ok(if self.targets.len() > 1 { format!("; target {}\n{text}", target.level) } else { text })
+        })?;
+        Ok(texts.join("\n"))
+    }
+
+    fn import(&self, model: &Path) -> Result<Graph> {
+        self.report("reading the model");
+        kernway_onnx::import(model, &self.shapes).map_err(Error::from_import)
+    }
+
+    fn build(&self, graph: Graph) -> Result<Module> {
+        let report = |step: &str| self.report(step);
+        let programs =
+            self.for_each_target(graph, |graph, target| kernway_pipeline::compile(graph, target, &report))?;
+        kernway_module::Module::from_programs(programs).map(Module::new).map_err(Error::from_module)
+    }
+
+    fn for_each_target<T>(
+        &self,
+        graph: Graph,
+        work: impl Fn(Graph, &kernway_pipeline::Target) -> Result<T, kernway_pipeline::Error>,
+    ) -> Result<Vec<T>> {
+        let chosen = if self.targets.is_empty() { &[Target::HostCpu] } else { self.targets.as_slice() };
+        let mut targets = chosen.iter().map(Target::resolve).collect::<Result<Vec<_>>>()?;
+        // A module holds one program for each level. The sort is stable, so the first one asked for stays.
+        targets.sort_by_key(|target| target.level);
+        targets.dedup_by_key(|target| target.level);
+        // The last target gets the graph itself, so that the compiler can free each weight once it is packed.
+        let graphs = std::iter::repeat_n(graph, targets.len());
+        graphs.zip(&targets).map(|(graph, target)| work(graph, target).map_err(Error::from_pipeline)).collect()
+    }
+
+    fn report(&self, step: &str) {
+        if let Some(report) = &self.progress {
+            report(step);
+        }
+    }
+}
+
+impl fmt::Debug for Compiler {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Compiler").field("targets", &self.targets).field("shapes", &self.shapes).finish_non_exhaustive()
+    }
+}

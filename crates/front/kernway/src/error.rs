@@ -1,0 +1,110 @@
+use std::fmt;
+
+use kernway_base::TensorError;
+
+/// The result of anything here that can fail.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// A failure. Its text, which is for people and may change, gives the cause; programs match on [`Error::kind`].
+#[derive(Debug, thiserror::Error)]
+#[error("{message}")]
+pub struct Error {
+    kind: ErrorKind,
+    message: String,
+}
+
+/// What went wrong, as far as a program can act on it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// A file cannot be read or written.
+    Io,
+    /// The model is not valid ONNX, or does not fit the shapes given for it.
+    InvalidModel,
+    /// The file is not a module, or is damaged.
+    InvalidModule,
+    /// An input is missing, misshapen or holds a bad value, such as an index out of range.
+    InvalidInput,
+    /// This version cannot do it: an operator, a target or a newer module format.
+    Unsupported,
+    /// Memory, or a stated limit, is too small.
+    Limit,
+    /// This machine lacks something: LLVM, the device, or the instructions that a module needs.
+    Unavailable,
+    /// A fault in Kernway.
+    Internal,
+}
+
+impl Error {
+    /// The class of this failure.
+    pub fn kind(&self) -> ErrorKind {
+        self.kind
+    }
+
+    pub(crate) fn new(kind: ErrorKind, cause: impl fmt::Display) -> Error {
+        Error { kind, message: cause.to_string() }
+    }
+
+    // These are not `From`, which would make the inner crates' errors part of this crate's interface.
+
+    pub(crate) fn from_import(error: kernway_onnx::Error) -> Error {
+        Error::new(ErrorKind::InvalidModel, error)
+    }
+
+    pub(crate) fn from_pipeline(error: kernway_pipeline::Error) -> Error {
+        let kind = match &error {
+            kernway_pipeline::Error::Graph(error) => graph_kind(error),
+            #[allow(unreachable_patterns)]
+            _ => ErrorKind::Internal,
+        };
+        Error::new(kind, error)
+    }
+
+    pub(crate) fn from_module(error: kernway_module::Error) -> Error {
+        use kernway_module::Error::*;
+        let kind = match error {
+            Read { .. } | Write { .. } => ErrorKind::Io,
+            NewerVersion { .. } => ErrorKind::Unsupported,
+            Invalid { .. } => ErrorKind::Internal,
+            _ => ErrorKind::InvalidModule,
+        };
+        Error::new(kind, error)
+    }
+
+    pub(crate) fn from_executor(error: kernway_executor::Error) -> Error {
+        use kernway_executor::Error::*;
+        let kind = match error {
+            Device(error) => return Error::from_device(error),
+            NoTarget { .. } => ErrorKind::Unavailable,
+            DimensionTooLarge { .. } | Output { .. } => ErrorKind::Limit,
+            Size { cause: kernway_module::SizeError::Overflow, .. } => ErrorKind::Limit,
+            _ => ErrorKind::InvalidInput,
+        };
+        Error::new(kind, error)
+    }
+
+    pub(crate) fn from_device(error: kernway_device::Error) -> Error {
+        use kernway_device::Error::*;
+        let kind = match error {
+            OutOfMemory { .. } | Limit(_) => ErrorKind::Limit,
+            Misuse(_) => ErrorKind::Internal,
+            _ => ErrorKind::Unavailable,
+        };
+        Error::new(kind, error)
+    }
+}
+
+fn graph_kind(error: &kernway_graph::Error) -> ErrorKind {
+    match error {
+        kernway_graph::Error::Invalid(_) => ErrorKind::InvalidModel,
+        kernway_graph::Error::Unsupported(_) => ErrorKind::Unsupported,
+        kernway_graph::Error::Limit(_) => ErrorKind::Limit,
+    }
+}
+
+impl From<TensorError> for Error {
+    fn from(error: TensorError) -> Error {
+        let too_large = matches!(error, TensorError::TooLarge { .. });
+        Error::new(if too_large { ErrorKind::Limit } else { ErrorKind::InvalidInput }, error)
+    }
+}

@@ -1,0 +1,89 @@
+use std::borrow::Borrow;
+use std::sync::Arc;
+use std::time::Duration;
+
+use kernway_executor::Executor;
+
+use crate::{Error, Outputs, Port, Result, Target, Tensor};
+
+/// A module loaded on a device. Any number of threads can run it at once.
+#[derive(Debug)]
+pub struct Session {
+    executor: Executor,
+    threads: usize,
+    inputs: Vec<Port>,
+    outputs: Arc<[Port]>,
+}
+
+/// What one kernel launch cost in one run.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct StepProfile {
+    /// The kernel's name, as the compiler's printed stages spell it.
+    pub kernel: String,
+    /// The names of the model's nodes that the step computes.
+    pub nodes: Vec<String>,
+    /// The pieces that its work was split into.
+    pub tasks: u64,
+    /// The arithmetic in its convolution, matrix product or attention; zero if it has none.
+    pub flops: u64,
+    /// From the end of the step before to the end of this one.
+    pub time: Duration,
+}
+
+impl Session {
+    pub(crate) fn new(executor: Executor, threads: usize) -> Session {
+        let symbols = &executor.plan().symbols;
+        let (inputs, outputs) = (Port::list(executor.inputs(), symbols), Port::list(executor.outputs(), symbols));
+        Session { executor, threads, inputs, outputs: outputs.into() }
+    }
+
+    /// What a run takes.
+    pub fn inputs(&self) -> &[Port] {
+        &self.inputs
+    }
+
+    /// What a run gives.
+    pub fn outputs(&self) -> &[Port] {
+        &self.outputs
+    }
+
+    /// The one of the module's targets that was chosen.
+    pub fn target(&self) -> Target {
+        Target::of_level(self.executor.target())
+    }
+
+    /// How many of the host's threads work on a run.
+    pub fn threads(&self) -> usize {
+        self.threads
+    }
+
+    /// Runs the model on named inputs, given in any order.
+    pub fn run(&self, inputs: &[(impl AsRef<str>, impl Borrow<Tensor>)]) -> Result<Outputs> {
+        let mut outputs = Outputs::default();
+        self.run_into(inputs, &mut outputs)?;
+        Ok(outputs)
+    }
+
+    /// Like [`Session::run`], but reuses the memory of earlier outputs: with the same shapes, it allocates nothing.
+    ///
+    /// After an error, `outputs` holds none.
+    pub fn run_into(&self, inputs: &[(impl AsRef<str>, impl Borrow<Tensor>)], outputs: &mut Outputs) -> Result<()> {
+        outputs.ports = self.outputs.clone();
+        let result = self.executor.run_into(inputs, &mut outputs.tensors);
+        result.map_err(Error::from_executor).inspect_err(|_| outputs.tensors.clear())
+    }
+
+    /// Runs the model once, and reports on each step in order.
+    pub fn profile(&self, inputs: &[(impl AsRef<str>, impl Borrow<Tensor>)]) -> Result<Vec<StepProfile>> {
+        let steps = self.executor.profile(inputs).map_err(Error::from_executor)?;
+        let public = |kernway_executor::StepProfile { kernel, origins, tasks, flops, time }| StepProfile {
+            kernel,
+            nodes: origins,
+            tasks,
+            flops,
+            time,
+        };
+        Ok(steps.into_iter().map(public).collect())
+    }
+}
