@@ -18,7 +18,7 @@ pub fn check() -> Result<()> {
 
 fn install_and_run(folder: &Path) -> Result<()> {
     let url = format!("file://{}", root().display());
-    run(cargo(&["install", "--locked", "--git", &url, "kernway-cli", "--root"])
+    run(cargo(&["install", "--locked", "--git", &url, "--root"])
         .arg(folder)
         .arg("--target-dir")
         .arg(target_folder().join("install-check"))

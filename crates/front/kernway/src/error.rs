@@ -19,7 +19,7 @@ pub struct Error {
 pub enum ErrorKind {
     /// A file cannot be read or written.
     Io,
-    /// The model is not valid ONNX, or does not fit the shapes given for it.
+    /// The model is not valid ONNX.
     InvalidModel,
     /// The file is not a module, or is damaged.
     InvalidModule,
@@ -48,13 +48,21 @@ impl Error {
     // These are not `From`, which would make the inner crates' errors part of this crate's interface.
 
     pub(crate) fn from_import(error: kernway_onnx::Error) -> Error {
-        Error::new(ErrorKind::InvalidModel, error)
+        use kernway_onnx::Error::*;
+        let kind = match &error {
+            Read { .. } => ErrorKind::Io,
+            Opset { .. } | Unsupported { .. } => ErrorKind::Unsupported,
+            InputShape(_) => ErrorKind::InvalidInput,
+            Node { cause, .. } => graph_kind(cause),
+            _ => ErrorKind::InvalidModel,
+        };
+        Error::new(kind, error)
     }
 
     pub(crate) fn from_pipeline(error: kernway_pipeline::Error) -> Error {
         let kind = match &error {
             kernway_pipeline::Error::Graph(error) => graph_kind(error),
-            #[allow(unreachable_patterns)]
+            kernway_pipeline::Error::Emit(kernway_emit::Error::NoLlvm { .. }) => ErrorKind::Unavailable,
             _ => ErrorKind::Internal,
         };
         Error::new(kind, error)

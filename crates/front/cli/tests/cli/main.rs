@@ -1,0 +1,9 @@
+//! The `kernway` command, run as a user runs it, on files that numpy and onnx wrote.
+
+mod arrays;
+mod bad_input;
+mod cache;
+mod commands;
+mod hub;
+mod modules;
+mod sandbox;

@@ -1,0 +1,69 @@
+//! Module files: their shapes, their targets and their damage.
+
+use serde_json::json;
+
+use crate::sandbox::{Sandbox, flip_byte};
+
+#[test]
+fn a_module_runs_without_its_model_or_llvm() {
+    let sandbox = Sandbox::with_linear_model();
+    sandbox.kernway("compile linear.onnx -o any-name").succeeds();
+    std::fs::rename(sandbox.path("linear.onnx"), sandbox.path("moved.onnx")).unwrap();
+    sandbox.kernway("run any-name --inputs x.npz -o y.npz").env("KERNWAY_LLVM", "absent.so").succeeds();
+    sandbox.assert_matches_onnxruntime("moved.onnx", "x.npz", "y.npz");
+    sandbox.kernway("compile any-name -o again.kwm").fails_saying(&["already compiled"]);
+    sandbox.kernway("run any-name --target x86-64").fails_saying(&["already compiled"]);
+}
+
+#[test]
+fn free_dimensions_stay_free_unless_shapes_or_inputs_fix_them() {
+    let sandbox = Sandbox::with_linear_model();
+    for (options, rows) in [("", json!("rows")), ("--shape x=7x200", json!(7)), ("--inputs x.npz", json!(3))] {
+        sandbox.kernway(&format!("compile linear.onnx -o m.kwm {options}")).succeeds();
+        assert_eq!(sandbox.kernway("inspect m.kwm --json").json()["outputs"][0]["shape"], json!([rows, 500]));
+    }
+}
+
+#[test]
+fn a_module_for_several_targets_picks_the_best_that_runs() {
+    let sandbox = Sandbox::new();
+    sandbox.kernway("compile digits.onnx -o m.kwm --target x86-64-v3 --target x86-64-v4 --target x86-64").succeeds();
+    assert_eq!(sandbox.kernway("inspect m.kwm --json").json()["targets"].as_array().unwrap().len(), 3);
+    for level in sandbox.kernway("devices --json").json()[0]["targets"].as_array().unwrap() {
+        let bench = sandbox.kernway("bench m.kwm --inputs zero_to_nine.npz -o out.npz --seconds 0 --json");
+        assert_eq!(&bench.env("KERNWAY_CPU_LEVEL", level.as_str().unwrap()).json()["target"], level);
+        sandbox.assert_matches_onnxruntime("digits.onnx", "zero_to_nine.npz", "out.npz");
+    }
+}
+
+#[test]
+fn a_module_for_a_better_cpu_is_refused_with_the_remedy() {
+    let sandbox = Sandbox::new();
+    let on_an_old_cpu = |arguments| sandbox.kernway(arguments).env("KERNWAY_CPU_LEVEL", "x86-64");
+    on_an_old_cpu("compile digits.onnx -o m.kwm --target x86-64-v4").succeeds();
+    on_an_old_cpu("run m.kwm").fails_saying(&["x86-64-v4", "--target x86-64"]);
+    assert_eq!(on_an_old_cpu("inspect m.kwm --json").json()["targets"][0]["runs_here"], false);
+}
+
+#[test]
+fn a_damaged_module_is_refused() {
+    let sandbox = Sandbox::with_linear_model();
+    sandbox.kernway("compile linear.onnx -o whole.kwm").succeeds();
+    let whole = sandbox.read("whole.kwm");
+    let assert_refused = |cause: &str| {
+        sandbox.kernway("run m.kwm").fails_saying(&["m.kwm", cause]);
+        sandbox.kernway("inspect m.kwm").fails_saying(&["m.kwm", cause]);
+    };
+    for (length, cause) in [(0, "empty"), (5, "cut off"), (300, "cut off"), (whole.len() - 1, "cut off")] {
+        sandbox.write("m.kwm", &whole[..length]);
+        assert_refused(cause);
+    }
+    for (position, cause) in [(1, "not a Kernway module"), (30, "damaged"), (400, "damaged")] {
+        sandbox.write("m.kwm", &whole);
+        flip_byte(&sandbox.path("m.kwm"), |_| position);
+        assert_refused(cause);
+    }
+    // Loading maps the weights without reading them, so only `inspect` finds damage there.
+    flip_byte(&sandbox.path("whole.kwm"), |length| length - 1000);
+    sandbox.kernway("inspect whole.kwm").fails_saying(&["weights", "damaged"]);
+}

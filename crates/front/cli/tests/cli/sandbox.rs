@@ -1,0 +1,137 @@
+//! A folder with caches of its own, and ways to run the command and Python in it.
+
+use std::ffi::OsStr;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Output};
+use std::{env, fs};
+
+use serde_json::Value;
+use tempfile::TempDir;
+
+pub struct Sandbox {
+    folder: TempDir,
+}
+
+pub struct Printed {
+    pub out: String,
+    pub err: String,
+}
+
+impl Sandbox {
+    /// It starts with the example's `digits.onnx` and `zero_to_nine.npz`.
+    pub fn new() -> Sandbox {
+        let sandbox = Sandbox { folder: tempfile::tempdir().unwrap() };
+        for name in ["digits.onnx", "zero_to_nine.npz"] {
+            fs::copy(Path::new("../../../examples/digits").join(name), sandbox.path(name)).unwrap();
+        }
+        sandbox
+    }
+
+    /// Also with `linear.onnx`, and `x.npz` for it.
+    pub fn with_linear_model() -> Sandbox {
+        let sandbox = Sandbox::new();
+        sandbox.python("save_linear()");
+        sandbox
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    pub fn read(&self, name: &str) -> Vec<u8> {
+        fs::read(self.path(name)).unwrap()
+    }
+
+    pub fn write(&self, name: &str, contents: impl AsRef<[u8]>) {
+        fs::write(self.path(name), contents).unwrap();
+    }
+
+    pub fn list(&self, folder: &str) -> Vec<PathBuf> {
+        let mut paths: Vec<_> =
+            fs::read_dir(self.path(folder)).into_iter().flatten().map(|f| f.unwrap().path()).collect();
+        paths.sort();
+        paths
+    }
+
+    /// The command with these arguments, which are split at spaces.
+    pub fn kernway(&self, arguments: &str) -> Kernway {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_kernway"));
+        command.args(arguments.split_whitespace()).current_dir(&self.folder);
+        command.env("XDG_CACHE_HOME", self.path("cache")).env("HF_HOME", self.path("hf"));
+        for name in ["KERNWAY_CPU_LEVEL", "KERNWAY_CACHE_MB", "HF_TOKEN"] {
+            command.env_remove(name);
+        }
+        Kernway(command)
+    }
+
+    /// Runs a snippet, which may be indented, with all of `helpers.py` in scope.
+    #[track_caller]
+    pub fn python(&self, snippet: &str) {
+        let python = env::var_os("KERNWAY_TEST_PYTHON")
+            .unwrap_or_else(|| Path::new(env!("CARGO_TARGET_TMPDIR")).join("../python/bin/python").into());
+        let script =
+            format!("{}\nimport sys, textwrap\nexec(textwrap.dedent(sys.argv[1]))", include_str!("helpers.py"));
+        let output = Command::new(python).args(["-c", &script, snippet]).current_dir(&self.folder).output();
+        let output = output.expect("these tests need Python with numpy and onnx: run `cargo xtask test`");
+        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    }
+
+    #[track_caller]
+    pub fn assert_matches_onnxruntime(&self, model: &str, inputs: &str, outputs: &str) {
+        self.python(&format!("assert_matches_onnxruntime({model:?}, {inputs:?}, {outputs:?})"));
+    }
+}
+
+pub struct Kernway(pub Command);
+
+impl Kernway {
+    pub fn env(mut self, name: &str, value: impl AsRef<OsStr>) -> Kernway {
+        self.0.env(name, value);
+        self
+    }
+
+    pub fn finish(mut self) -> (Option<i32>, Printed) {
+        let Output { status, stdout, stderr } = self.0.output().unwrap();
+        (status.code(), Printed { out: String::from_utf8(stdout).unwrap(), err: String::from_utf8(stderr).unwrap() })
+    }
+
+    #[track_caller]
+    pub fn exits_with(self, expected: i32) -> Printed {
+        let line = format!("{:?}", self.0.get_args().collect::<Vec<_>>());
+        let (code, printed) = self.finish();
+        assert_eq!(code, Some(expected), "kernway {line}\n{}{}", printed.out, printed.err);
+        printed
+    }
+
+    #[track_caller]
+    pub fn succeeds(self) -> Printed {
+        self.exits_with(0)
+    }
+
+    #[track_caller]
+    pub fn json(self) -> Value {
+        serde_json::from_str(&self.succeeds().out).unwrap()
+    }
+
+    /// Exit 1, no result, and an error that holds each of `words`.
+    #[track_caller]
+    pub fn fails_saying(self, words: &[&str]) {
+        let printed = self.exits_with(1);
+        assert_eq!(printed.out, "");
+        assert_mentions(&printed.err, &[&["error: "], words].concat());
+    }
+}
+
+#[track_caller]
+pub fn assert_mentions(text: &str, words: &[&str]) {
+    for word in words {
+        assert!(text.contains(word), "{word:?} is not in:\n{text}");
+    }
+}
+
+pub fn flip_byte(path: &Path, position: impl FnOnce(usize) -> usize) {
+    let mut bytes = fs::read(path).unwrap();
+    let position = position(bytes.len());
+    bytes[position] ^= 0x55;
+    fs::write(path, bytes).unwrap();
+}
