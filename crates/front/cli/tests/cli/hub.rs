@@ -156,7 +156,7 @@ fn one_minilm_module_matches_onnxruntime_at_many_batch_sizes_and_lengths() {
 /// `cargo xtask test` counts the lines of the file, and prints them last.
 fn skip(reason: &str) {
     // Not `eprintln!`, whose output the harness hides for a test that passes.
-    writeln!(std::io::stderr(), "skipped: {reason}").unwrap();
+    std::io::stderr().write_all(format!("skipped: {reason}\n").as_bytes()).unwrap();
     if let Some(path) = env::var_os("KERNWAY_TEST_SKIPPED") {
         writeln!(fs::File::options().append(true).create(true).open(path).unwrap(), "  {reason}").unwrap();
     }
