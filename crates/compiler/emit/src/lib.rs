@@ -36,5 +36,6 @@ pub fn machine_code(kernel: &Kernel, level: CpuLevel) -> Result<Vec<u8>> {
 pub fn assembly(kernel: &Kernel, level: CpuLevel) -> Result<String> {
     let text = Llvm::get()?.compile(&print_llvm_ir(kernel, level), level, llvm::Output::Assembly);
     let text = text.map_err(|cause| Error::Bug { kernel: kernel.name.clone(), cause })?;
-    Ok(String::from_utf8_lossy(&text).into_owned())
+    // Pinned values leave these markers of empty inline assembly.
+    Ok(String::from_utf8_lossy(&text).replace("\t#APP\n\t#NO_APP\n", ""))
 }

@@ -183,7 +183,10 @@ pub enum Packed {
         channels: usize,
     },
     /// [`Op::Attention`], but with the bias as `[batch, heads, keys, queries]`.
-    Attention { scale_bits: u32, nan_to_zero: bool },
+    Attention {
+        scale_bits: u32,
+        nan_to_zero: bool,
+    },
     /// An image to `[(tile + 2)², batch, tile rows, tile columns, channels]`, for a 3×3 window.
     WinogradInput {
         window: Window,

@@ -134,6 +134,9 @@ pub enum UnaryOp {
     Floor,
     /// Halves go to the even neighbour.
     Round,
+    /// The value itself, computed before any later load starts. It keeps a full register tile from being reordered
+    /// into one that needs more registers than there are.
+    Pin,
 }
 
 /// Both operands have one type, which says whether integers are signed. Integer arithmetic wraps.

@@ -13,7 +13,7 @@ impl Printer<'_> {
             Expr::Scratch => "%scratch".into(),
             Expr::Task => "%task".into(),
             Expr::Constant(bits) => constant(ty, |_| bits),
-            Expr::LaneIndex => constant(ty, |lane| lane as u64),
+            Expr::LaneIndex => self.lane_index(ty),
             Expr::Get(variable) => self.assign(format!("load {name}, ptr %x{}", variable.0)),
             Expr::Unary(op, value) => self.unary(op, value, ty),
             Expr::Binary(op, left, right) => self.binary(op, left, right),
@@ -71,6 +71,16 @@ impl Printer<'_> {
         self.assign(format!("load {ty}, ptr {slot}, !invariant.load !0"))
     }
 
+    /// Hidden from LLVM, so that no mask is partly constant: LLVM 22 turns a masked load into a plain one when it
+    /// splits such a mask and finds one half false.
+    fn lane_index(&mut self, ty: Type) -> String {
+        let (name, table) = (type_name(ty), format!("@lanes.{}", suffix(ty)));
+        let lanes = constant(ty, |lane| lane as u64);
+        self.declarations.insert(format!("{table} = private unnamed_addr constant {name} {lanes}, align 64"));
+        let hidden = self.assign(format!("call ptr asm \"\", \"=r,0\"(ptr {table}) nounwind readnone willreturn"));
+        self.assign(format!("load {name}, ptr {hidden}, align 64, !invariant.load !0"))
+    }
+
     fn load(&mut self, pointer: Value, mask: Option<Value>, ty: Type) -> String {
         let mut pointer = self.typed(pointer);
         if let Some(mask) = mask {
@@ -102,6 +112,15 @@ impl Printer<'_> {
             UnaryOp::Neg => return self.assign(format!("fneg {operand}")),
             UnaryOp::Floor | UnaryOp::Round if self.level == CpuLevel::X86_64 => {
                 return self.round_by_adding(op, value, ty);
+            }
+            UnaryOp::Pin if ty != Type::vector(DType::F32, self.level.lanes()) => {
+                return self.spelled(value).to_owned();
+            }
+            UnaryOp::Pin => {
+                let class = if self.level == CpuLevel::X86_64V4 { 'v' } else { 'x' };
+                let constraints = format!("={class},0,~{{memory}}");
+                return self
+                    .assign(format!("call {} asm sideeffect \"\", \"{constraints}\"({operand})", type_name(ty)));
             }
             UnaryOp::Abs => "fabs",
             UnaryOp::Sqrt => "sqrt",

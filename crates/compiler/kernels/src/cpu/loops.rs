@@ -8,6 +8,7 @@ use crate::fusion::Run;
 /// Light work is cut into tasks of about this many elements: a few microseconds each.
 pub(super) const TASK_ELEMENTS: usize = 8192;
 
+pub(super) const LINE_FLOATS: usize = 16;
 /// This many independent chains of arithmetic keep the vector units busy.
 pub(super) const CHAINS: usize = 4;
 
@@ -99,6 +100,27 @@ pub(super) fn div_rem<'b>(dividend: Val<'b>, divisor: impl Operand<'b>) -> (Val<
     }
     let quotient = (dividend.reinterpret(DType::U64) / divisor.reinterpret(DType::U64)).reinterpret(DType::I64);
     (quotient, dividend - quotient * divisor)
+}
+
+/// Items dealt into consecutive parts whose sizes differ by at most one.
+pub(super) struct Shares<'b> {
+    least: Val<'b>,
+    /// How many parts, from the first, hold one more.
+    larger: Val<'b>,
+}
+
+impl<'b> Shares<'b> {
+    pub(super) fn new(items: Val<'b>, parts: impl Operand<'b>) -> Shares<'b> {
+        let (least, larger) = div_rem(items, parts);
+        Shares { least, larger }
+    }
+
+    /// A part's first item and its size.
+    pub(super) fn get(&self, part: Val<'b>) -> (Val<'b>, Val<'b>) {
+        let is_larger =
+            if self.larger.as_const() == Some(0) { part.builder.boolean(false) } else { part.less(self.larger) };
+        (part * self.least + is_larger.select(part, self.larger), self.least + is_larger.cast(DType::I64))
+    }
 }
 
 /// Items cut into consecutive batches, each of which is worth a task.

@@ -3,13 +3,15 @@
 use kernway_base::Dim;
 use kernway_kir::Builder;
 
-use super::loops::{Batches, TASK_ELEMENTS, div_rem, for_vectors, total, unflatten, width_for};
+use super::loops::{Batches, LINE_FLOATS, TASK_ELEMENTS, div_rem, for_vectors, total, unflatten, width_for};
 use super::site::Site;
 use super::{Cpu, Launch};
-use crate::fusion::{Group, Run, merge_axes};
+use crate::fusion::{Group, Linear, Run, merge_axes};
 
 /// A transposing task takes this many columns, so that the lines it reads across stay in L1 for the next rows.
 const STRIDED_COLUMNS: usize = 128;
+/// Gives a task that reorders short rows 16 of them.
+const TILE_ROW_COST: usize = TASK_ELEMENTS / 16;
 
 pub(super) fn map(b: &Builder, group: &Group, cpu: &Cpu) -> Launch {
     let shape = &group.result.shape;
@@ -19,7 +21,10 @@ pub(super) fn map(b: &Builder, group: &Group, cpu: &Cpu) -> Launch {
         group.result.linears().any(|at| at.strides.get(inner.axis).is_some_and(|step| !step.is_at_most(&2.into())));
     let columns = inner.extent.smaller(if is_strided { STRIDED_COLUMNS } else { TASK_ELEMENTS }).larger(1);
     let column_blocks = (&inner.extent + &columns - 1).div_floor(&columns);
-    let rows = Batches::new(total(&outer), &columns);
+    let across = take_continuing_run(&mut outer, &inner, group);
+    let (across_extent, row_cost) =
+        across.as_ref().map_or((1.into(), columns.clone()), |run| (run.extent.clone(), TILE_ROW_COST.into()));
+    let rows = Batches::new(total(&outer), &row_cost);
 
     let (batch, block) = div_rem(b.task(), &column_blocks);
     let first = block * &columns;
@@ -28,13 +33,26 @@ pub(super) fn map(b: &Builder, group: &Group, cpu: &Cpu) -> Launch {
     } else {
         (b.index(&inner.extent) - first).min(&columns)
     };
-    rows.for_each(batch, |row| {
-        let point = unflatten(&vec![b.int(0); shape.len()], &outer, row);
-        for_vectors(b, count, width_for(&inner.extent, cpu.level.lanes()), |at, lanes| {
-            Site::along(&point, inner.axis, first + at, lanes).finish(group, None);
+    b.repeat(&across_extent, |position| {
+        let origin = unflatten(&vec![b.int(0); shape.len()], across.as_slice(), position);
+        rows.for_each(batch, |row| {
+            let point = unflatten(&origin, &outer, row);
+            for_vectors(b, count, width_for(&inner.extent, cpu.level.lanes()), |at, lanes| {
+                Site::along(&point, inner.axis, first + at, lanes).finish(group, None);
+            });
         });
     });
     Launch { tasks: rows.count() * column_blocks, ..Launch::default() }
+}
+
+/// Where short rows are being reordered, takes out the run along which the source goes on from the end of a row.
+/// Walking it for a few rows at a time both reads and writes in long stretches.
+fn take_continuing_run(outer: &mut Vec<Run>, inner: &Run, group: &Group) -> Option<Run> {
+    let continues = |run: &Run, at: &Linear| at.strides[inner.axis].is(1) && at.strides[run.axis] == inner.extent;
+    let position =
+        outer.iter().position(|run| inner.axis != usize::MAX && group.result.linears().any(|at| continues(run, at)))?;
+    let is_short = inner.extent.as_usize().is_some_and(|extent| extent <= 4 * LINE_FLOATS);
+    (is_short && position + 1 < outer.len()).then(|| outer.remove(position))
 }
 
 /// Takes the last of `runs` if vectors can be stored along it, or else makes up a run of one element.

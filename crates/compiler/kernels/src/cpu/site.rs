@@ -58,7 +58,11 @@ impl<'b> Site<'b> {
     pub(super) fn finish(&self, group: &Group, anchor: Option<Val<'b>>) {
         let value = self.evaluate(&group.result, anchor);
         let address = self.builder.buffer(0).offset(self.position(&group.destination), value.dtype());
-        address.store(value, self.lanes.mask());
+        match self.lanes.count.and_then(Val::as_const) {
+            // A narrower vector is much faster to store than a masked one on AMD's processors.
+            Some(count) => address.store(value.shuffle(0..count as usize), None),
+            None => address.store(value, self.lanes.mask()),
+        }
     }
 
     /// Asks for the lines that [`Site::finish`] will write, and for those it will read that vary along `axes`.
@@ -69,6 +73,7 @@ impl<'b> Site<'b> {
         fetch(0, &group.destination, group.result.dtype());
         for (term, dtype) in &group.result.terms {
             if let Term::Load { slot, at, guard: None } = term
+                && *slot != 0
                 && axes.iter().any(|&axis| !at.strides[axis].is(0))
             {
                 fetch(*slot, at, *dtype);
@@ -131,7 +136,10 @@ impl<'b> Site<'b> {
         let first = b.buffer(slot).offset(at.base, dtype);
         let is_regular = at.scattered.is_none();
         let is_uniformly_guarded = guard.is_none_or(|guard| guard.lanes() == 1);
-        if is_regular && at.step.is(1) {
+        let known_count = self.lanes.count.and_then(Val::as_const).map(|count| count as usize);
+        if let Some(count @ 2..) = known_count.filter(|_| is_regular && at.step.is(1) && is_uniformly_guarded) {
+            first.load(Type::vector(dtype, count), guard).shuffle((0..self.lanes.width).map(|lane| lane.min(count - 1)))
+        } else if is_regular && at.step.is(1) {
             first.load(self.lanes.of(dtype), Some(self.active(guard)))
         } else if is_regular && is_uniformly_guarded {
             // Lanes past the end repeat the last one, so that they stay in bounds.

@@ -1,10 +1,10 @@
 //! The register tile of every contraction: a few rows of a few vectors of sums.
 
-use kernway_base::{DType, Dim};
-use kernway_kir::{Builder, Cell, Type, Val};
+use kernway_base::DType;
+use kernway_kir::{Builder, Cell, Type, UnaryOp, Val};
 
 use super::Cpu;
-use super::loops::div_rem;
+use super::loops::{Shares, div_rem};
 
 pub(super) const SCALAR: Type = Type::scalar(DType::F32);
 /// Each row costs an address register when the rows are not a known distance apart.
@@ -52,7 +52,9 @@ impl<'b> Tile<'b> {
         let columns: Vec<_> = (0..self.sums[0].len()).map(right).collect();
         for (row, sums) in self.sums.iter().enumerate() {
             let scalar = left(row);
-            sums.iter().zip(&columns).for_each(|(sum, &column)| sum.set(scalar.mul_add(column, sum.get())));
+            sums.iter()
+                .zip(&columns)
+                .for_each(|(sum, &column)| sum.set(scalar.mul_add(column, sum.get()).unary(UnaryOp::Pin)));
         }
     }
 
@@ -65,31 +67,33 @@ impl<'b> Tile<'b> {
 }
 
 /// Rows cut into the fewest tiles, whose heights differ by at most one: a short last tile would run at a crawl.
-pub(super) struct RowTiles {
-    rows: Dim,
+pub(super) struct RowTiles<'b> {
+    rows: Val<'b>,
     tallest: usize,
-    pub count: Dim,
+    count: Val<'b>,
 }
 
-impl RowTiles {
-    pub(super) fn new(rows: &Dim, tallest: usize) -> RowTiles {
-        RowTiles { rows: rows.clone(), tallest, count: rows.div_ceil(tallest) }
+impl<'b> RowTiles<'b> {
+    pub(super) fn of(rows: Val<'b>, tallest: usize) -> RowTiles<'b> {
+        RowTiles { rows, tallest, count: div_rem(rows + (tallest - 1), tallest).0 }
     }
 
     /// Loops over tiles `first..end`. `body` is written once for each height that can occur, and gets the tile's
     /// number, its first row and its height.
-    pub(super) fn for_each<'b>(&self, first: Val<'b>, end: Val<'b>, body: impl Fn(Val<'b>, Val<'b>, usize)) {
+    pub(super) fn for_each(&self, first: Val<'b>, end: Val<'b>, body: impl Fn(Val<'b>, Val<'b>, usize)) {
         let b = first.builder;
-        let (short, taller) = div_rem(b.index(&self.rows), &self.count);
-        let heights: Vec<_> = match (short.as_const(), taller.as_const()) {
-            (Some(0), _) => Vec::new(),
-            (Some(short), Some(taller)) => (short as usize..=short as usize + usize::from(taller > 0)).collect(),
-            _ => (1..=self.tallest).collect(),
+        let heights = match self.rows.as_const().zip(self.count.as_const().filter(|&count| count > 0)) {
+            Some((rows, count)) => (rows / count) as usize..=(rows as usize).div_ceil(count as usize),
+            None => 1..=self.tallest,
         };
+        let shares = Shares::new(self.rows, self.count);
         b.step_by(first, end, 1, |tile| {
-            let is_taller = if taller.as_const() == Some(0) { b.boolean(false) } else { tile.less(taller) };
-            let (row, height) = (tile * short + is_taller.select(tile, taller), short + is_taller.cast(DType::I64));
-            heights.iter().for_each(|&candidate| b.when(height.equals(candidate), || body(tile, row, candidate)));
+            let (row, height) = shares.get(tile);
+            heights.clone().for_each(|candidate| b.when(height.equals(candidate), || body(tile, row, candidate)));
         });
+    }
+
+    pub(super) fn for_all(&self, body: impl Fn(Val<'b>, usize)) {
+        self.for_each(self.count.builder.int(0), self.count, |_, row, height| body(row, height));
     }
 }

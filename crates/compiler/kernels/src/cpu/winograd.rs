@@ -3,15 +3,16 @@
 
 use kernway_base::{DType::F32, Dim};
 use kernway_graph::Window;
-use kernway_kir::{Builder, Val};
+use kernway_kir::{Builder, Cache, Operand, Val};
 
-use super::loops::{Batches, Lanes, div_rem, for_vectors, width_for};
+use super::loops::{Batches, LINE_FLOATS, Lanes, div_rem, for_vectors, width_for};
 use super::site::Site;
 use super::{Cpu, Launch};
 use crate::fusion::{Formula, Group};
 
-/// A whole cache line of channels at once, since each point of a tile lies in another part of memory.
-const CHANNELS: usize = 16;
+/// Each point of a tile lies in another part of memory, and there are too many for the processor to follow. So they
+/// are visited a whole cache line at a time, and fetched this many floats ahead.
+const FETCH_AHEAD: usize = 4 * LINE_FLOATS;
 
 /// The finite interpolation points: zero, then pairs of opposites. These lose fewer bits than the textbook's ±1, ±2.
 fn points(tile: usize) -> &'static [f64] {
@@ -92,7 +93,8 @@ pub(super) fn transform_input(
         let pixel = |y: usize, x| {
             let (y, x) = (top + y, left + x);
             let is_inside = y.within(&image.shape[1]) & x.within(&image.shape[2]);
-            Site::along(&[batch, y, x, channel], 3, channel, lanes).read(&image, Some(is_inside))
+            let site = Site::along(&[batch, y, x, channel], 3, channel, lanes);
+            site.read(&image, Some(is_inside))
         };
         separable(
             b,
@@ -102,8 +104,9 @@ pub(super) fn transform_input(
             |line| to_points(line, tile),
             side,
             |y, x, value| {
-                Site::along(&[y * side + x, batch, tile_y, tile_x, channel], 4, channel, lanes)
-                    .finish(group, Some(value));
+                let site = |channel| Site::along(&[y * side + x, batch, tile_y, tile_x, channel], 4, channel, lanes);
+                site(channel + FETCH_AHEAD).prefetch(group, &[]);
+                site(channel).finish(group, Some(value));
             },
         );
     })
@@ -113,8 +116,9 @@ pub(super) fn transform_output(b: &Builder, group: &Group, cpu: &Cpu, products: 
     let (products, side, shape) = (products.view(), tile + 2, &group.result.shape);
     for_tiles(b, cpu, &products.shape, tile, |[batch, tile_y, tile_x, channel], lanes| {
         let product = |y: usize, x| {
-            Site::along(&[b.index(y * side) + x, batch, tile_y, tile_x, channel], 4, channel, lanes)
-                .read(&products, None)
+            let site = Site::along(&[b.index(y * side) + x, batch, tile_y, tile_x, channel], 4, channel, lanes);
+            site.address(&products).offset(FETCH_AHEAD, F32).prefetch(Cache::L2);
+            site.read(&products, None)
         };
         let rows =
             if shape[1].modulo(tile).is(0) { b.index(tile) } else { (b.index(&shape[1]) - tile_y * tile).min(tile) };
@@ -144,7 +148,7 @@ fn for_tiles<'b>(
     tile: usize,
     body: impl Fn([Val<'b>; 4], Lanes<'b>),
 ) -> Launch {
-    let width = width_for(&shape[4], CHANNELS.min(2 * cpu.level.lanes()));
+    let width = width_for(&shape[4], LINE_FLOATS.min(2 * cpu.level.lanes()));
     let tiles = Batches::new(&shape[1] * &shape[2] * &shape[3], &(&shape[0] * &shape[4]));
     tiles.for_each(b.task(), |position| {
         let (rest, tile_x) = div_rem(position, &shape[3]);
@@ -165,7 +169,7 @@ fn separable<'b>(
     lanes: Lanes<'b>,
     read: impl Fn(usize, Val<'b>) -> Val<'b>,
     transform: impl Fn(&[Val<'b>]) -> Vec<Val<'b>>,
-    rows: impl kernway_kir::Operand<'b>,
+    rows: impl Operand<'b>,
     write: impl Fn(Val<'b>, usize, Val<'b>),
 ) {
     let between = |y: Val<'b>, x: Val<'b>| b.scratch().offset((y * side + x) * lanes.width, F32);

@@ -5,6 +5,7 @@
 
 mod describe;
 mod formula;
+mod in_place;
 mod placement;
 
 use std::collections::HashMap;
@@ -19,7 +20,7 @@ use placement::Placement;
 /// A buffer that a kernel is given.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Slot {
-    /// The node's value, dense and row-major.
+    /// The node's value, dense and row-major; and after its last use, perhaps a later value of the same size.
     Node(NodeId),
     /// The graph's output at this position.
     Output(usize),
@@ -74,5 +75,8 @@ pub fn fuse(graph: &Graph) -> Vec<Group> {
     }
     groups.extend(copies.into_iter().map(|(source, position)| describer().copy(source, position)));
     groups.retain(|group| !group.result.shape.iter().any(|extent| extent.is(0)));
+    if crate::cpu::knob("IP", 1) == 1 {
+        in_place::write_in_place(graph, &mut groups);
+    }
     groups
 }

@@ -31,6 +31,7 @@ pub(super) fn unary(op: UnaryOp, dtype: DType, lane: u64) -> u64 {
     let sign = 1 << (8 * dtype.size() - 1);
     match op {
         UnaryOp::Not => lane ^ 1,
+        UnaryOp::Pin => lane,
         UnaryOp::Neg => lane ^ sign,
         UnaryOp::Abs => lane & !sign,
         UnaryOp::Sqrt => from_float(dtype, float(dtype, lane).sqrt()),

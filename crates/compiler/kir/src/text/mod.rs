@@ -42,7 +42,7 @@ macro_rules! spellings {
 }
 
 spellings!(Cache: L1 "l1", L2 "l2");
-spellings!(UnaryOp: Not "not", Neg "neg", Abs "abs", Sqrt "sqrt", Floor "floor", Round "round");
+spellings!(UnaryOp: Not "not", Neg "neg", Abs "abs", Sqrt "sqrt", Floor "floor", Round "round", Pin "pin");
 spellings!(BinaryOp: Add "add", Sub "sub", Mul "mul", Div "div", Rem "rem", Min "min", Max "max", And "and", Or "or",
     Xor "xor", ShiftLeft "shift_left", ShiftRight "shift_right", Equal "equal", Less "less",
     LessOrEqual "less_or_equal");

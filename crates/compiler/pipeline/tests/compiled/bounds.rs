@@ -110,6 +110,14 @@ fn attention_with_a_partial_block() {
 }
 
 #[test]
+fn attention_over_several_chunks_of_keys() {
+    check("attention", |net| {
+        let operands = [[1, 71, 1, 5], [1, 263, 1, 5], [1, 263, 1, 3], [1, 1, 1, 263]].map(|shape| net.input(&shape));
+        net.add(Op::Attention { scale_bits: 3f32.to_bits(), nan_to_zero: false }, &operands)
+    });
+}
+
+#[test]
 fn rows_and_reductions_with_tails() {
     let reduce = |op, axes: &[usize]| Op::Reduce { op, axes: axes.to_vec() };
     let cases = [

@@ -3,14 +3,23 @@
 //! Loops nest as row block, column block, slice of rows (these three name a task), depth block, row tile, panel. A row
 //! tile stays in L1 across its panels; a block of panels stays in L2 across its row tiles, while the next is fetched.
 
+use kernway_base::DType;
+
 use super::Contraction;
-use crate::cpu::loops::total;
+use crate::cpu::loops::{LINE_FLOATS, total};
 use crate::cpu::{Cpu, knob, typical};
 
-/// Multiply-adds in a task, counted in vectors: tens of microseconds, so that threads finish together.
-const TASK_VECTOR_PRODUCTS: usize = 160_000;
+/// Vector multiply-adds in a task: some 15 microseconds, so that threads finish together.
+const TASK_PRODUCTS: usize = 80_000;
 /// Small contractions are still cut into about this many tasks, if each keeps a microsecond or two of work.
 const MIN_TASKS: usize = 16;
+const MIN_TASK_PRODUCTS: usize = 8_000;
+const MAX_BLOCK_FLOATS: usize = 64 << 10;
+/// Enough rows to hide the fetching of a block of panels with room to spare.
+const MIN_BLOCK_ROWS: usize = 256;
+const MIN_SPLIT_ROWS: usize = 96;
+/// A free number of rows beyond this many tiles makes more tasks, not longer ones.
+const MAX_ROW_TILES: usize = 64;
 
 pub(super) struct Blocking {
     pub tile_rows: usize,
@@ -30,50 +39,50 @@ pub(super) struct Blocking {
 
 impl Blocking {
     pub(super) fn choose(contraction: &Contraction, cpu: &Cpu) -> Blocking {
-        let (width, lanes) = (contraction.panel_width, cpu.level.lanes());
-        let tile_rows = cpu.tile_rows(width / lanes);
-        let l2 = cpu.caches.l2_bytes / 4;
-        let full_depth = typical(&contraction.depth());
-        let all_tiles = typical(&total(&contraction.rows)).div_ceil(tile_rows);
-        let all_panels = typical(&contraction.columns).div_ceil(width);
-        let batches = typical(&total(&contraction.batches)) * contraction.groups;
+        let (width, groups) = (contraction.panel_width, contraction.groups);
+        let vectors = width / cpu.level.lanes();
+        let tile_rows = cpu.tile_rows(vectors);
+        let l2 = cpu.caches.l2_bytes / DType::F32.size();
+        let (rows, columns, full_depth) =
+            (typical(&total(&contraction.rows)), typical(&contraction.columns), typical(&contraction.depth()));
+        let (all_tiles, all_panels) = (rows.div_ceil(tile_rows), columns.div_ceil(width));
+        let batches = typical(&total(&contraction.batches));
 
-        let deepest = knob("KC", l2 * 6 / 10 / width);
+        // L2 holds a block of panels, the next one and the rows. The first block is waited for, so it stays modest.
+        let block = (l2 * knob("BB", 25) / 100).min(knob("BM", MAX_BLOCK_FLOATS));
+        let deepest = knob("KC", l2 * 3 / 8 / width);
         let can_cut = contraction.taps.is_none() && contraction.channels.as_const().is_some() && all_tiles > 1;
-        let cut = (can_cut && full_depth > deepest)
-            .then(|| full_depth.div_ceil(full_depth.div_ceil(deepest)).next_multiple_of(16));
-        let depth = cut.unwrap_or(full_depth);
-
-        let panels = even_part(all_panels, l2 * knob("BB", 25) / 100 / (depth * width));
+        let depth = (can_cut && full_depth >= deepest).then(|| {
+            even_part(full_depth, knob("KD", block / width / 2).max(l2 / 8 / width)).next_multiple_of(LINE_FLOATS)
+        });
+        let panels = even_part(all_panels, block / (depth.unwrap_or(full_depth) * width));
         let column_blocks = all_panels.div_ceil(panels);
-        // With one column block no row is read twice, so there is nothing to keep in L2.
-        let row_tiles = if column_blocks == 1 {
-            knob("RT1", 1024)
-        } else {
-            (l2 * knob("AB", 40) / 100 / (full_depth * tile_rows)).max(knob("RT", 256) / tile_rows)
+
+        let row_floats = typical(&contraction.channels) * groups;
+        let mut row_tiles = match (groups, column_blocks) {
+            // No row is read twice, so there is nothing to keep in L2.
+            (1, 1) => all_tiles.max(MAX_ROW_TILES),
+            (1, _) => (l2 * 2 / 5 / row_floats).max(knob("RT", MIN_BLOCK_ROWS)).div_ceil(tile_rows),
+            // Groups share the cache lines of a row, so they take turns on a few rows.
+            _ => (l2 / 4 / (row_floats + columns * groups)).max(MIN_BLOCK_ROWS / 4).div_ceil(tile_rows),
         };
-        let rows = all_tiles * tile_rows;
-        let columns = all_panels * width;
-        let split = column_blocks > 1
-            && batches == 1
-            && full_depth * columns * 10 <= knob("RB", 10) * rows * (full_depth + columns);
-        let row_tiles =
-            if split { all_tiles.div_ceil(all_tiles.div_ceil(row_tiles).next_multiple_of(2)) } else { row_tiles };
+        // Threads that split the rows find their inputs in their own caches, and weights are cheaper to fetch than
+        // another core's results, so long as each fetch serves enough rows.
+        let splits_rows = rows >= MIN_SPLIT_ROWS || full_depth * columns <= rows * (full_depth + columns);
+        if splits_rows && batches == 1 && groups * column_blocks > 1 {
+            row_tiles = even_part(all_tiles, row_tiles.min(all_tiles - 1));
+        }
         let row_blocks = all_tiles.div_ceil(row_tiles);
         let tiles = all_tiles.div_ceil(row_blocks);
 
-        let products = tiles * tile_rows * panels * (width / lanes) * full_depth;
+        let products = tiles * tile_rows * panels * vectors * full_depth;
         let for_balance =
-            MIN_TASKS.div_ceil(batches * row_blocks * column_blocks).min(products / (TASK_VECTOR_PRODUCTS / 16));
-        let mut slices = (products / knob("TP", TASK_VECTOR_PRODUCTS)).max(for_balance).clamp(1, tiles);
-        if cut.is_some() {
-            slices = slices.min(knob("CS", 2));
-        }
-        if slices > 1 && slices < tiles {
-            slices = slices.next_multiple_of(2);
-        }
-        let streams = batches > 1 || column_blocks > 1;
-        Blocking { tile_rows, row_tiles, typical_row_tiles: tiles, panels, slices, depth: cut, streams }
+            MIN_TASKS.div_ceil(batches * groups * row_blocks * column_blocks).min(products / MIN_TASK_PRODUCTS);
+        // Each slice of a block that is cut in depth reads all its panels again.
+        let wanted = if depth.is_some() { for_balance } else { (products / TASK_PRODUCTS).max(for_balance) };
+        let slices = if wanted > 1 { wanted.next_multiple_of(2).min(tiles) } else { 1 };
+        let streams = batches * groups * column_blocks > 1;
+        Blocking { tile_rows, row_tiles, typical_row_tiles: tiles, panels, slices, depth, streams }
     }
 }
 

@@ -3,9 +3,8 @@
 use kernway_base::DType;
 use kernway_kir::{Cache, Cell, Val};
 
-use crate::cpu::loops::div_rem;
+use crate::cpu::loops::{LINE_FLOATS, div_rem};
 
-pub(super) const LINE_FLOATS: usize = 16;
 /// Rates are fixed-point numbers with this many bits of fraction.
 const FRACTION_BITS: usize = 8;
 

@@ -5,9 +5,9 @@ use kernway_graph::{Op, UnaryOp};
 use kernway_kir::{Builder, Val};
 
 use super::blocking::Blocking;
-use super::fetch::{Fetch, LINE_FLOATS};
+use super::fetch::Fetch;
 use super::{Contraction, Taps};
-use crate::cpu::loops::{CHAINS, Lanes, div_rem, for_vectors, total, unflatten, unrolled};
+use crate::cpu::loops::{CHAINS, LINE_FLOATS, Lanes, div_rem, for_vectors, total, unflatten, unrolled};
 use crate::cpu::site::Site;
 use crate::cpu::tile::{RowTiles, SCALAR, Tile};
 use crate::cpu::{Cpu, Launch, knob};
@@ -46,16 +46,17 @@ struct Pass<'b> {
 
 pub(super) fn write(b: &Builder, cpu: &Cpu, of: &Contraction) -> Launch {
     let blocking = Blocking::choose(of, cpu);
-    let tiles = RowTiles::new(&total(&of.rows), blocking.tile_rows);
-    let row_blocks = tiles.count.div_ceil(blocking.row_tiles);
+    let tiles = RowTiles::of(b.index(&total(&of.rows)), blocking.tile_rows);
+    let tile_count = total(&of.rows).div_ceil(blocking.tile_rows);
+    let row_blocks = tile_count.div_ceil(blocking.row_tiles);
     let column_blocks = of.columns.div_ceil(of.panel_width * blocking.panels);
     let batches = total(&of.batches) * of.groups;
 
     let (rest, slice) = div_rem(b.task(), blocking.slices);
     let (rest, column_block) = div_rem(rest, &column_blocks);
-    let (rest, row_block) = div_rem(rest, &row_blocks);
-    let (batch, channel_group) = div_rem(rest, of.groups);
-    let [block_start, block_end] = [0, 1].map(|next| div_rem((row_block + next) * &tiles.count, &row_blocks).0);
+    let (rest, channel_group) = div_rem(rest, of.groups);
+    let (batch, row_block) = div_rem(rest, &row_blocks);
+    let [block_start, block_end] = [0, 1].map(|next| div_rem((row_block + next) * &tile_count, &row_blocks).0);
     let block_tiles = block_end - block_start;
     let [first_tile, end_tile] =
         [0, 1].map(|next| block_start + div_rem((slice + next) * block_tiles, blocking.slices).0);
