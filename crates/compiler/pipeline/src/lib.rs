@@ -85,10 +85,7 @@ pub fn llvm() -> Result<LlvmInfo, Error> {
 
 fn pack(graph: Graph, target: &Target) -> Result<Graph, Error> {
     check_support(&graph)?;
-    let packed = cpu::pack(&graph, target)?;
-    // Folding frees each weight once it is packed, but only if nothing else holds it.
-    drop(graph);
-    Ok(fold_constants(packed)?)
+    Ok(fold_constants(cpu::pack(&graph, target)?)?)
 }
 
 fn machine_code(kernels: &[Kernel], target: &Target, plan: &mut Plan) -> Result<Vec<u8>, Error> {

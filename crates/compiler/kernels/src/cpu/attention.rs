@@ -9,7 +9,7 @@ use kernway_kir::{Builder, Cache, Type, Val};
 use super::loops::{CHAINS, LINE_FLOATS, Lanes, Shares, div_rem, for_vectors, unrolled};
 use super::site::Site;
 use super::tile::{RowTiles, SCALAR, Tile};
-use super::{Cpu, Launch, knob, math, typical};
+use super::{Cpu, Launch, math, typical};
 use crate::fusion::{Formula, Group, View};
 
 const UNROLL: usize = 4;
@@ -72,7 +72,7 @@ pub(super) fn attention(
     let lanes = cpu.level.lanes() << cpu.tile_vectors(typical(keys), typical(queries)).ilog2();
     let panel_width = cpu.level.lanes() << cpu.tile_vectors(lanes, typical(features)).ilog2();
     let (blocks, panels) = (queries.div_ceil(lanes), features.div_ceil(panel_width));
-    let task_blocks = knob("AQ", TASK_QUERIES).div_ceil(lanes);
+    let task_blocks = TASK_QUERIES.div_ceil(lanes);
     let (head_tasks, chunks) = (blocks.div_ceil(task_blocks), keys.div_ceil(CHUNK_KEYS));
 
     let (rest, part) = div_rem(b.task(), &head_tasks);

@@ -30,13 +30,7 @@ const ROUNDER: f64 = 12582912.0 + 127.0;
 /// Each step is pinned: left alone, LLVM would undo the interleaving of neighbouring vectors that hides its latency.
 fn polynomial<'b>(x: Val<'b>, coefficients: &[f64]) -> Val<'b> {
     let (&highest, rest) = coefficients.split_last().expect("no table is empty");
-    rest.iter().rev().fold(x.like(highest), |sum, &coefficient| {
-        if super::knob("PP", 1) == 1 {
-            sum.mul_add(x, coefficient).unary(UnaryOp::Pin)
-        } else {
-            sum.mul_add(x, coefficient)
-        }
-    })
+    rest.iter().rev().fold(x.like(highest), |sum, &coefficient| sum.mul_add(x, coefficient).unary(UnaryOp::Pin))
 }
 
 /// NaN passes through.

@@ -82,7 +82,3 @@ fn typical(size: &Dim) -> usize {
     };
     value.unwrap_or(i64::MAX).clamp(1, 1 << 24) as usize
 }
-
-pub(crate) fn knob(name: &str, default: usize) -> usize {
-    std::env::var(name).ok().and_then(|value| value.parse().ok()).unwrap_or(default)
-}

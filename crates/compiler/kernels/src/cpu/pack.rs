@@ -7,7 +7,7 @@ use kernway_base::{DType, Dim, Tensor};
 use kernway_graph::{Error, Graph, NodeId, Op, Packed, Result, Window};
 
 use super::contraction::{is_padded, overhang};
-use super::{Cpu, has_few_channels, knob, typical, winograd};
+use super::{Cpu, has_few_channels, typical, winograd};
 
 /// What one core draws from memory while the others do too, in bytes a cycle.
 const MEMORY_RATE: f64 = 4.0;
@@ -43,7 +43,7 @@ fn matmul(graph: &mut Graph, cpu: &Cpu, left: NodeId, right: NodeId) -> Result<N
 fn into_panels(graph: &mut Graph, cpu: &Cpu, matrix: NodeId, rows: &Dim) -> Result<NodeId> {
     let shape = graph.shape(matrix).to_vec();
     let (rank, columns) = (shape.len(), &shape[shape.len() - 1]);
-    let width = knob("NV", cpu.tile_vectors(typical(rows), typical(columns))) * cpu.level.lanes();
+    let width = cpu.tile_vectors(typical(rows), typical(columns)) * cpu.level.lanes();
     let panels = columns.div_ceil(width);
     let mut after = vec![Dim::from(0); rank];
     after[rank - 1] = &panels * width - columns;
@@ -134,7 +134,6 @@ fn winograd_tile(cpu: &Cpu, batch: &Dim, window: &Window, inputs: usize, outputs
         (weights * tiles / (2 * cpu.level.lanes()) as f64).max(4.0 * weights / MEMORY_RATE) + transforms
     };
     let best = [1, 2, 4].into_iter().min_by(|&a, &b| cycles(a).total_cmp(&cycles(b)));
-    let best = Some(knob(&format!("W{inputs}"), best?));
     best.filter(|&tile| tile > 1 && inputs >= 16)
 }
 

@@ -27,8 +27,10 @@ impl Cpu {
         let cost = |vectors: usize| {
             let tiles = rows.div_ceil(self.tile_rows(vectors));
             let height = rows as f64 / tiles as f64;
-            // Two multiply-adds or two loads a cycle, four cycles of latency, and a little for each vector from L2.
-            let step = |width: f64| (height * width / 2.0).max((height + width) / 2.0 + 1.0).max(4.0) + 0.1 * width;
+            // Two multiply-adds or two loads a cycle, four cycles of latency, and a little for each load.
+            let step = |width: f64| {
+                (height * width / 2.0).max((height + width) / 2.0 + 1.0).max(4.0) + 0.1 * width + 0.04 * height
+            };
             let rest = needed % vectors;
             tiles as f64
                 * ((needed / vectors) as f64 * step(vectors as f64) + if rest > 0 { step(rest as f64) } else { 0.0 })

@@ -75,8 +75,6 @@ pub fn fuse(graph: &Graph) -> Vec<Group> {
     }
     groups.extend(copies.into_iter().map(|(source, position)| describer().copy(source, position)));
     groups.retain(|group| !group.result.shape.iter().any(|extent| extent.is(0)));
-    if crate::cpu::knob("IP", 1) == 1 {
-        in_place::write_in_place(graph, &mut groups);
-    }
+    in_place::write_in_place(graph, &mut groups);
     groups
 }

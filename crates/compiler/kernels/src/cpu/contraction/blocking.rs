@@ -7,7 +7,7 @@ use kernway_base::DType;
 
 use super::Contraction;
 use crate::cpu::loops::{LINE_FLOATS, total};
-use crate::cpu::{Cpu, knob, typical};
+use crate::cpu::{Cpu, typical};
 
 /// Vector multiply-adds in a task: some 15 microseconds, so that threads finish together.
 const TASK_PRODUCTS: usize = 80_000;
@@ -49,12 +49,11 @@ impl Blocking {
         let batches = typical(&total(&contraction.batches));
 
         // L2 holds a block of panels, the next one and the rows. The first block is waited for, so it stays modest.
-        let block = (l2 * knob("BB", 25) / 100).min(knob("BM", MAX_BLOCK_FLOATS));
-        let deepest = knob("KC", l2 * 3 / 8 / width);
+        let block = (l2 / 4).min(MAX_BLOCK_FLOATS);
+        let deepest = l2 * 3 / 8 / width;
         let can_cut = contraction.taps.is_none() && contraction.channels.as_const().is_some() && all_tiles > 1;
-        let depth = (can_cut && full_depth >= deepest).then(|| {
-            even_part(full_depth, knob("KD", block / width / 2).max(l2 / 8 / width)).next_multiple_of(LINE_FLOATS)
-        });
+        let depth = (can_cut && full_depth >= deepest)
+            .then(|| even_part(full_depth, l2 / 8 / width).next_multiple_of(LINE_FLOATS));
         let panels = even_part(all_panels, block / (depth.unwrap_or(full_depth) * width));
         let column_blocks = all_panels.div_ceil(panels);
 
@@ -62,7 +61,7 @@ impl Blocking {
         let mut row_tiles = match (groups, column_blocks) {
             // No row is read twice, so there is nothing to keep in L2.
             (1, 1) => all_tiles.max(MAX_ROW_TILES),
-            (1, _) => (l2 * 2 / 5 / row_floats).max(knob("RT", MIN_BLOCK_ROWS)).div_ceil(tile_rows),
+            (1, _) => (l2 * 2 / 5 / row_floats).max(MIN_BLOCK_ROWS).div_ceil(tile_rows),
             // Groups share the cache lines of a row, so they take turns on a few rows.
             _ => (l2 / 4 / (row_floats + columns * groups)).max(MIN_BLOCK_ROWS / 4).div_ceil(tile_rows),
         };

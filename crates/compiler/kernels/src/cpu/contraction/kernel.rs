@@ -10,9 +10,10 @@ use super::{Contraction, Taps};
 use crate::cpu::loops::{CHAINS, LINE_FLOATS, Lanes, div_rem, for_vectors, total, unflatten, unrolled};
 use crate::cpu::site::Site;
 use crate::cpu::tile::{RowTiles, SCALAR, Tile};
-use crate::cpu::{Cpu, Launch, knob};
+use crate::cpu::{Cpu, Launch};
 use crate::fusion::Term;
 
+const UNROLL: usize = 4;
 /// A sum of at most this many steps is written out in full.
 const SHORT_SUM: usize = 24;
 
@@ -160,7 +161,7 @@ impl<'b> Task<'_, 'b> {
                 tile.for_each(|row, vector, sum| sum.set(staged(row, vector).load(self.cpu.vector(), None)));
             });
         }
-        if (self.blocking.streams && knob("PC", 1) == 1) || knob("PC", 1) == 2 {
+        if self.blocking.streams {
             let row_axes: Vec<_> = of.rows.iter().map(|run| run.axis).collect();
             tile.for_each(|row, vector, _| {
                 if (vector * lanes).is_multiple_of(LINE_FLOATS) {
@@ -205,14 +206,11 @@ impl<'b> Task<'_, 'b> {
     /// The innermost loop: adds the products of `pass.channels` elements of each of `rows` with as many rows of `right`.
     fn sweep(&self, pass: &Pass<'b>, tile: &Tile<'b>, panel: Val<'b>, rows: &[Val<'b>], right: Val<'b>) {
         let (b, of, width) = (self.b, self.of, self.of.panel_width);
-        let unroll = pass
-            .channels
-            .as_const()
-            .filter(|&count| (1..8).contains(&count))
-            .map_or(knob("UN", 4), |count| count as usize);
+        let unroll =
+            pass.channels.as_const().filter(|&count| (1..8).contains(&count)).map_or(UNROLL, |count| count as usize);
 
         let mut fetches = Vec::new();
-        if self.blocking.streams && knob("PF", 1) == 1 {
+        if self.blocking.streams {
             // The row block's tiles share out the fetching of the same place in the next column block, so that the
             // weights come from memory at an even rate, behind the arithmetic.
             let next = right.offset(&(of.depth() * (width * self.blocking.panels)), F32);
@@ -223,7 +221,6 @@ impl<'b> Task<'_, 'b> {
             && of.taps.is_none()
             && self.blocking.depth.is_none()
             && of.left.at.strides[run.axis] == of.channels
-            && knob("PA", 1) == 1
         {
             // Likewise the panels share out the next tile's rows, which may still be in another core's cache.
             let next = rows[rows.len() - 1].offset(&of.channels, F32);
@@ -252,7 +249,7 @@ impl<'b> Task<'_, 'b> {
         let count =
             if of.columns.modulo(block).is(0) { b.index(block) } else { (b.index(&of.columns) - first).min(block) };
         for_vectors(b, count, self.cpu.level.lanes(), |column, lanes| {
-            let at_once = pass.points.len().div_ceil(pass.points.len().div_ceil(knob("IL", CHAINS)));
+            let at_once = pass.points.len().div_ceil(pass.points.len().div_ceil(CHAINS));
             for (chunk, points) in pass.points.chunks(at_once).enumerate() {
                 b.interleave(points.len(), |row| {
                     let sum = self.staged(pass, b.index(chunk * at_once + row), column).load(lanes.of(F32), None);
