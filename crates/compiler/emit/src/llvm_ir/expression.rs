@@ -77,8 +77,13 @@ impl Printer<'_> {
         let (name, table) = (type_name(ty), format!("@lanes.{}", suffix(ty)));
         let lanes = constant(ty, |lane| lane as u64);
         self.declarations.insert(format!("{table} = private unnamed_addr constant {name} {lanes}, align 64"));
-        let hidden = self.assign(format!("call ptr asm \"\", \"=r,0\"(ptr {table}) nounwind readnone willreturn"));
+        let hidden = self.hide("ptr", &table);
         self.assign(format!("load {name}, ptr {hidden}, align 64, !invariant.load !0"))
+    }
+
+    /// The same scalar, of which LLVM knows nothing.
+    fn hide(&mut self, ty: &str, value: &str) -> String {
+        self.assign(format!("call {ty} asm \"\", \"=r,0\"({ty} {value}) nounwind readnone willreturn"))
     }
 
     fn load(&mut self, pointer: Value, mask: Option<Value>, ty: Type) -> String {
@@ -175,6 +180,11 @@ impl Printer<'_> {
             _ => unsigned,
         };
         let result = self.assign(format!("{instruction} {}, {}", self.typed(left), self.spelled(right)));
+        let is_index = ty.lanes() == 1 && matches!(ty.dtype(), DType::I64 | DType::U64);
+        if is_index && matches!(op, BinaryOp::Div | BinaryOp::Rem) && self.spelled(right).starts_with('%') {
+            // Otherwise LLVM's loop strength reduction repeats the division inside the loops that use its result.
+            return self.hide("i64", &result);
+        }
         if !matches!(op, BinaryOp::Min | BinaryOp::Max) {
             return result;
         }

@@ -1,6 +1,6 @@
 //! The intended instructions are the ones emitted, for processors that this machine need not have.
 
-use kernway_base::CpuLevel;
+use kernway_base::{CpuLevel, DType};
 use kernway_graph::Op;
 use kernway_pipeline::{Stage, emit};
 
@@ -52,6 +52,19 @@ fn attention_keeps_its_tiles_in_the_widest_registers() {
         let operands = [0; 3].map(|_| net.input(&[1, 192, 2, 64]));
         net.add(Op::Attention { scale_bits: 0.125f32.to_bits(), nan_to_zero: false }, &operands)
     }));
+}
+
+#[test]
+fn free_dimensions_cost_no_division_in_an_inner_loop() {
+    let net = Net::of(|net| {
+        let shape = vec![net.graph.symbol("batch"), net.graph.symbol("length"), 12.into(), 32.into()];
+        let operands = ["q", "k", "v"].map(|name| net.graph.input(name, DType::F32, shape.clone()).unwrap());
+        net.add(Op::Attention { scale_bits: 0.125f32.to_bits(), nan_to_zero: false }, &operands)
+    });
+    let loops = inner_loops(&net, CpuLevel::X86_64V3);
+    let tiles: Vec<_> = loops.iter().filter(|instructions| count(instructions, &["vfmadd231ps"]) >= 12).collect();
+    assert!(!tiles.is_empty());
+    assert!(tiles.iter().all(|tile| count(tile, &["div"]) + count(tile, &["cmov"]) == 0), "{tiles:#?}");
 }
 
 #[test]
