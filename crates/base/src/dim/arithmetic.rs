@@ -56,21 +56,48 @@ impl Dim {
 
     /// Named apart from `Ord::min`, which orders forms, not values.
     pub fn smaller(&self, other: impl Into<Dim>) -> Dim {
-        let (a, b) = ordered(self.clone(), other.into());
-        match () {
-            () if a.is_at_most(&b) => a,
-            () if b.is_at_most(&a) => b,
-            () => Atom::Min(a, b).into(),
-        }
+        self.extreme(other.into(), false)
     }
 
     pub fn larger(&self, other: impl Into<Dim>) -> Dim {
-        let (a, b) = ordered(self.clone(), other.into());
-        match () {
-            () if a.is_at_most(&b) => b,
-            () if b.is_at_most(&a) => a,
-            () => Atom::Max(a, b).into(),
-        }
+        self.extreme(other.into(), true)
+    }
+
+    /// Opens up the clamps on both sides, so that a chain of slices does not double the size's form at each link.
+    fn extreme(&self, other: Dim, is_max: bool) -> Dim {
+        let loses = |a: &Dim, b: &Dim| if is_max { a.is_at_most(b) } else { b.is_at_most(a) };
+        let winners = |mut candidates: Vec<Dim>| {
+            candidates.sort();
+            candidates.into_iter().fold(Vec::new(), |mut winners: Vec<Dim>, candidate| {
+                if !winners.iter().any(|winner| loses(&candidate, winner)) {
+                    winners.retain(|winner| !loses(winner, &candidate));
+                    winners.push(candidate);
+                }
+                winners
+            })
+        };
+        let plain = winners(vec![self.clone(), other]);
+        let opened =
+            winners((0..3).fold(plain.clone(), |dims, _| dims.iter().flat_map(|dim| dim.choices(is_max)).collect()));
+        let best = if plain.len() > 1 && opened.len() <= 2 { opened } else { plain };
+        let join = |a, b| Dim::from(if is_max { Atom::Max(a, b) } else { Atom::Min(a, b) });
+        best.into_iter().reduce(join).unwrap_or_default()
+    }
+
+    /// Two values of which this is the larger (or the smaller), if one of its terms is a clamp; otherwise itself.
+    fn choices(&self, is_max: bool) -> Vec<Dim> {
+        let is_modest = |dim: &Dim| dim.bounds().0 > -(1 << 48) && dim.bounds().1 < 1 << 48;
+        let split = |term: &Term| {
+            let sides = match (term.factors.as_slice(), (term.coefficient > 0) == is_max) {
+                ([Atom::Max(a, b)], true) | ([Atom::Min(a, b)], false) => [a, b],
+                _ => return None,
+            };
+            let rest = self - Dim::from_terms(vec![term.clone()], 0);
+            let choices = sides.map(|side| &rest + side * term.coefficient);
+            // Saturated arithmetic would not be exact.
+            (is_modest(&rest) && choices.iter().all(is_modest)).then(|| choices.to_vec())
+        };
+        self.terms.iter().find_map(split).unwrap_or_else(|| vec![self.clone()])
     }
 
     /// Takes whole multiples out of the division and merges nested ones, so that a chain of strided layers stays small.
@@ -135,10 +162,6 @@ impl Dim {
         });
         Dim::from_terms(products.collect(), 0)
     }
-}
-
-fn ordered(a: Dim, b: Dim) -> (Dim, Dim) {
-    if a <= b { (a, b) } else { (b, a) }
 }
 
 macro_rules! operators {

@@ -68,11 +68,6 @@ pub fn generate(group: &Group, cpu: &Cpu) -> (Kernel, Launch) {
     (b.finish(name), launch)
 }
 
-/// Whether an image has so few channels that a convolution unrolls them all.
-pub(crate) fn has_few_channels(image: &[Dim]) -> bool {
-    image[3].as_usize().is_some_and(|channels| channels <= 4)
-}
-
 /// A size for cost estimates, taking each free dimension to be of middling size.
 fn typical(size: &Dim) -> usize {
     let value = match size.symbols().as_slice() {

@@ -7,7 +7,8 @@ use kernway_base::{DType, Dim, Tensor};
 use kernway_graph::{Error, Graph, NodeId, Op, Packed, Result, Window};
 
 use super::contraction::{is_padded, overhang};
-use super::{Cpu, has_few_channels, typical, winograd};
+use super::{Cpu, typical, winograd};
+use crate::fusion::has_few_channels;
 
 /// What one core draws from memory while the others do too, in bytes a cycle.
 const MEMORY_RATE: f64 = 4.0;

@@ -16,6 +16,7 @@ use kernway_graph::{Graph, NodeId, Op};
 
 use describe::Describer;
 use placement::Placement;
+pub(crate) use placement::has_few_channels;
 
 /// A buffer that a kernel is given.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

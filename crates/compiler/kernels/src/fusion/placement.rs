@@ -21,9 +21,9 @@ enum Demand {
     Repeated,
     /// A strided view of a buffer.
     View,
-    /// A view that should be contiguous along its last axis.
+    /// A view whose last axis has stride 1, or 0 if it is repeated.
     Rows,
-    /// A buffer of its own.
+    /// A whole buffer, though perhaps in another shape.
     Dense,
 }
 
@@ -37,6 +37,8 @@ impl Placement {
     pub(super) fn new(graph: &Graph) -> Placement {
         let mut placement = Placement { roots: vec![false; graph.len()], anchors: HashMap::new() };
         let mut demands = vec![None; graph.len()];
+        // How many inlined nodes lie between each node and the root that is farthest from it.
+        let mut depths = vec![0; graph.len()];
         let mut sizes = HashMap::<GroupId, usize>::new();
         for output in &graph.outputs {
             demands[behind_reshapes(graph, output.node).index()] = Some(Demand::Dense);
@@ -48,7 +50,11 @@ impl Placement {
                 *size += 1;
                 demand = if *size > MAX_GROUP_NODES { Demand::Dense } else { demand };
             }
+            if depths[id.index()] > MAX_GROUP_NODES {
+                demand = Demand::Dense;
+            }
             if !placement.can_inline(graph, id, demand) {
+                depths[id.index()] = 0;
                 placement.roots[id.index()] = true;
                 demand = Demand::Once { group: (id, 0), through: None };
             }
@@ -56,6 +62,7 @@ impl Placement {
                 placement.anchors.insert(group, id);
             }
             for (position, input) in graph[id].inputs.iter().enumerate() {
+                depths[input.index()] = depths[input.index()].max(depths[id.index()] + 1);
                 let new = demand_on_input(graph, id, position, demand);
                 demands[input.index()] = Some(match demands[input.index()] {
                     Some(old) if old != new => new.max(old).max(Demand::Repeated),
@@ -77,7 +84,7 @@ impl Placement {
 
     fn can_inline(&self, graph: &Graph, id: NodeId, demand: Demand) -> bool {
         match (&graph[id].op, demand) {
-            (Op::Input(_) | Op::Constant(_), _) => true,
+            (Op::Input(_) | Op::Constant(_) | Op::Reshape(_), _) => true,
             (Op::Concat { .. }, _) | (_, Demand::Dense) => false,
             (op, Demand::Once { group, through }) if is_anchor(op) => {
                 through.is_none() && !self.anchors.contains_key(&group)
@@ -87,7 +94,7 @@ impl Placement {
                 permutation.last().is_none_or(|&last| last + 1 == permutation.len())
             }
             (Op::Slice { steps, .. }, Demand::Rows) => steps.last().is_none_or(|&step| step == 1),
-            (op, _) => matches!(op, Op::Reshape(_) | Op::Transpose(_) | Op::Expand(_) | Op::Slice { .. }),
+            (op, _) => matches!(op, Op::Transpose(_) | Op::Expand(_) | Op::Slice { .. }),
         }
     }
 }
@@ -102,17 +109,24 @@ fn demand_on_input(graph: &Graph, id: NodeId, position: usize, demand: Demand) -
         (op, _) if op.is_elementwise() && shape == input => demand,
         (Op::Concat { .. }, _) => Demand::Once { group: (id, position), through: None },
         (Op::Reshape(_), _) if split_axes(input, shape).is_none() => Demand::Dense,
+        // The last axis here is some other axis of the input, whose stride may be anything.
+        (Op::Reshape(_), _) if demand == Demand::Rows && input.last().is_none_or(|last| last.is(1)) => Demand::Dense,
         (Op::Reshape(_) | Op::Transpose(_) | Op::Slice { .. } | Op::Pad { .. }, 0) => reindexed,
         (Op::Gather { .. }, 1) if element_count(input) == element_count(shape) => reindexed,
         (Op::Reduce { .. } | Op::CumSum { .. } | Op::Softmax | Op::LayerNorm { .. }, _) => reindexed,
         (Op::Packed(Packed::MatMul { .. } | Packed::Conv { .. }), 1)
         | (Op::Packed(Packed::WinogradOutput { .. }), _) => Demand::Dense,
         // Few channels, as in a picture, are read where they lie: reordering them would cost more than it saves.
-        (Op::Packed(Packed::Conv { .. }), _) if crate::cpu::has_few_channels(input) => Demand::View,
+        (Op::Packed(Packed::Conv { .. }), _) if has_few_channels(input) => Demand::View,
         (Op::Packed(Packed::Attention { .. }), 0 | 1) => Demand::View,
         (op, _) if is_anchor(op) => Demand::Rows,
         _ => demand.max(Demand::Repeated),
     }
+}
+
+/// Whether an image has so few channels that a convolution unrolls them all.
+pub(crate) fn has_few_channels(image: &[Dim]) -> bool {
+    image[3].as_usize().is_some_and(|channels| channels <= 4)
 }
 
 fn is_anchor(op: &Op) -> bool {

@@ -80,6 +80,17 @@ fn convolutions_with_padding_and_groups() {
 }
 
 #[test]
+fn a_padded_convolution_of_channels_that_lie_far_apart() {
+    check("conv", |net| {
+        let x = net.input(&[1, 32, 50]);
+        let shape = [1, 32, 1].map(Dim::from).to_vec();
+        let column = net.add(Op::Slice { starts: vec![0.into(); 3], steps: vec![1; 3], shape }, &[x]);
+        let image = net.graph.reshape(column, [1, 1, 1, 32].map(Dim::from).to_vec()).unwrap();
+        net.conv(image, 8, 3, 2, 1)
+    });
+}
+
+#[test]
 fn winograd_with_partial_tiles() {
     check("winograd", |net| {
         let x = net.input(&[1, 15, 11, 99]);

@@ -65,6 +65,17 @@ fn a_very_long_chain_is_cut_into_kernels_of_bounded_size() {
 }
 
 #[test]
+fn a_very_long_chain_of_views_is_cut_too() {
+    let net = Net::of(|net| {
+        let (x, rows) = (net.input(&[20_001]), net.input(&[3, 1]));
+        let slice = |length: usize| Op::Slice { starts: vec![1.into()], steps: vec![1], shape: vec![length.into()] };
+        let rest = (2..=20_000).rev().fold(x, |x, length| net.add(slice(length), &[x]));
+        net.binary(BinaryOp::Add, rows, rest)
+    });
+    assert!(templates(&net.graph).len() < 1000);
+}
+
+#[test]
 fn winograd_is_used_where_it_pays_and_stays_accurate() {
     let conv = |size, channels, stride| {
         Net::of(|net| {
