@@ -98,6 +98,8 @@ def powers() -> Iterator[Case]:
     yield Case(Op("Pow", Input("s", 3, low=0), 0.5), 11)
     yield Case(Op("Pow", Input("s", 3, low=0.1), Input(3)))
     yield Case(Op("Pow", Input("s", 3, dtype=np.int64), 2))
+    for exponent in [0.5, 5.0]:
+        yield Case(Op("Pow", Input("s", 3, dtype=np.int64, low=0, high=99), exponent))
     yield Case(Op("Pow", Input("s", 9, dtype=np.int64), Input(9, dtype=np.int64, low=0, high=20)))
 
 

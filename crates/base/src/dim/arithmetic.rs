@@ -63,6 +63,18 @@ impl Dim {
         self.extreme(other.into(), true)
     }
 
+    /// Cancels clamps that complement each other: `min(n, 3) + max(n - 3, 0)`, an axis cut and joined again, is `n`.
+    pub fn rejoined(&self) -> Dim {
+        let clamps = || self.terms.iter().filter(|term| term.coefficient == 1).map(|term| term.factors.as_slice());
+        let cancel = |pair: (&[Atom], &[Atom])| {
+            let ([low @ Atom::Min(a, b)], [high @ Atom::Max(c, d)]) = pair else { return None };
+            let is_modest = |dim: &Dim| dim.bounds().0 > -(1 << 48) && dim.bounds().1 < 1 << 48;
+            let (sum, _) = [(a + d, b + c), (a + c, b + d)].into_iter().find(|(x, y)| x == y && is_modest(x))?;
+            Some(self - Dim::from(low.clone()) - Dim::from(high.clone()) + sum)
+        };
+        clamps().flat_map(|a| clamps().map(move |b| (a, b))).find_map(cancel).unwrap_or_else(|| self.clone())
+    }
+
     /// Opens up the clamps on both sides, so that a chain of slices does not double the size's form at each link.
     fn extreme(&self, other: Dim, is_max: bool) -> Dim {
         let loses = |a: &Dim, b: &Dim| if is_max { a.is_at_most(b) } else { b.is_at_most(a) };

@@ -27,7 +27,10 @@ impl Error {
     /// The same error, said of the user's node called `origin`.
     pub fn in_node(mut self, origin: &str) -> Error {
         let (Error::Invalid(message) | Error::Unsupported(message) | Error::Limit(message)) = &mut self;
-        *message = format!("node {origin:?}: {message}");
+        let prefix = format!("node {origin:?}: ");
+        if !message.starts_with(&prefix) {
+            message.insert_str(0, &prefix);
+        }
         self
     }
 }

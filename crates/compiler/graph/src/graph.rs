@@ -5,7 +5,7 @@ use std::sync::Arc;
 use kernway_base::{DType, Dim, Requirement, Shape, Symbol, Tensor};
 
 use crate::infer::{check_limits, infer};
-use crate::{Op, Result};
+use crate::{Error, Op, Result};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct NodeId(u32);
@@ -160,10 +160,9 @@ impl Graph {
             let node = &self[id];
             let inputs: Vec<_> = node.inputs.iter().map(|input| moved[input.index()]).collect();
             new.origin = node.origin.clone();
-            let replacement = match replace(&mut new, id, &inputs)? {
-                Some(replacement) => replacement,
-                None => new.add(node.op.clone(), &inputs)?,
-            };
+            let replacement = replace(&mut new, id, &inputs)
+                .and_then(|replacement| replacement.map_or_else(|| new.add(node.op.clone(), &inputs), Ok))
+                .map_err(|error| if matches!(error, Error::Limit(_)) { error.in_node(&node.origin) } else { error })?;
             debug_assert_eq!(new[replacement].ty, node.ty, "a rewrite changed the type of {:?}", node.origin);
             moved[id.index()] = replacement;
         }

@@ -9,11 +9,16 @@ const MAX_ELEMENTS: i64 = 1 << 44;
 const MAX_DIM_COMPLEXITY: usize = 256;
 const MAX_WINDOW_EXTENT: usize = 1 << 20;
 
+pub fn check_rank(rank: usize) -> Result<()> {
+    if rank > MAX_RANK {
+        return Err(Error::Limit(format!("a tensor has {rank} axes; the limit is {MAX_RANK}")));
+    }
+    Ok(())
+}
+
 pub(crate) fn check_limits(ty: &TensorType) -> Result<()> {
     let shape = || display_shape(&ty.shape, &[]);
-    if ty.shape.len() > MAX_RANK {
-        return Err(Error::Limit(format!("a tensor has {} axes; the limit is {MAX_RANK}", ty.shape.len())));
-    }
+    check_rank(ty.shape.len())?;
     if ty.shape.iter().any(|extent| extent.complexity() > MAX_DIM_COMPLEXITY) {
         return Err(Error::Limit(
             "a size depends on the free dimensions in too many ways; fix the input shapes".into(),
@@ -129,7 +134,7 @@ fn result_shape(op: &Op, inputs: &[&[Dim]]) -> Checked<Shape> {
             };
             ensure(inputs.iter().all(agrees), "joined tensors must agree on every other axis")?;
             let total = inputs.iter().fold(Dim::from(0), |total, shape| total + &shape[*axis]);
-            Ok([&first[..*axis], &[total], &first[axis + 1..]].concat())
+            Ok([&first[..*axis], &[total.rejoined()], &first[axis + 1..]].concat())
         }
         (Op::Gather { axis }, [data, indices]) if *axis < data.len() => {
             Ok([&data[..*axis], indices, &data[axis + 1..]].concat())

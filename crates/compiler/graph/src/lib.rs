@@ -12,4 +12,5 @@ pub mod reference;
 
 pub use error::{Error, Result};
 pub use graph::{Graph, Node, NodeId, Port, TensorType};
+pub use infer::check_rank;
 pub use op::{BinaryOp, Op, Packed, PoolOp, ReduceOp, UnaryOp, Window};

@@ -37,11 +37,19 @@ pub enum Error {
     #[error("node {node:?} ({operator}): {cause}")]
     Node { node: String, operator: String, cause: kernway_graph::Error },
     #[error(
-        "the model (opset {opset}) uses what Kernway does not support:{}\n\
-         docs/operators.md lists what it does; export the model without these, or cut it before them",
-        uses.iter().map(|one| format!("\n  {one}")).collect::<String>()
+        "the model (opset {opset}) uses what Kernway does not support:{}\n{}",
+        uses.iter().map(|one| format!("\n  {one}")).collect::<String>(),
+        way_out(uses)
     )]
     Unsupported { opset: i64, uses: Vec<Unsupported> },
+}
+
+fn way_out(uses: &[Unsupported]) -> &'static str {
+    if uses.iter().all(|one| one.form.as_ref().is_some_and(|form| form.contains("--shape"))) {
+        "compile it for fixed shapes, with --shape NAME=1x3x224x224 for each input or with --inputs"
+    } else {
+        "docs/operators.md lists what it does; export the model without these, or cut it before them"
+    }
 }
 
 /// All the nodes that are refused for one reason.

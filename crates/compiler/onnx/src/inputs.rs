@@ -30,6 +30,13 @@ pub fn declare(graph: &mut Graph, proto: &GraphProto, shapes: &[(String, Vec<usi
     let weights: HashSet<_> = proto.initializer.iter().map(|tensor| &tensor.name).collect();
     let inputs = proto.input.iter().filter(|input| !weights.contains(&input.name)).map(Input::read);
     let inputs = inputs.collect::<Result<Vec<_>, _>>()?;
+    let has_default = |name: &String| weights.contains(name) && proto.input.iter().any(|input| input.name == *name);
+    if let Some((name, _)) = shapes.iter().find(|(name, _)| has_default(name)) {
+        return Err(Error::InputShape(format!(
+            "input {name:?} has an initializer, which is compiled in as a constant; \
+             leave the input out, or remove the initializer from the model"
+        )));
+    }
     let fixed = fix_names(&inputs, shapes)?;
     for input in &inputs {
         let name = input.name;

@@ -17,6 +17,9 @@ pub fn conv(graph: &mut Graph, node: &Node) -> Result<NodeId> {
     let [_, inputs_per_group, height, width] = fixed_extents(graph, weights)?;
     let groups = node.count("group", Some(1))?;
     let window = Geometry::read(node, &image, [height, width])?.slide(graph, &image.size, false)?;
+    for extent in &window.output {
+        require_at_most(graph, &1.into(), extent, "an input that its window fits into")?;
+    }
     let input = with_extent(graph, image.node, 3, &(inputs_per_group * groups).into(), CHANNELS)?;
     let weights = graph.transpose(weights, &[2, 3, 1, 0])?;
     let result = graph.add(Op::Conv { window, groups }, &[input, weights])?;

@@ -5,8 +5,9 @@ use kernway_graph::{BinaryOp, Graph, NodeId, Op, Result, UnaryOp};
 
 use crate::bounds::require_at_most;
 use crate::build::{expand, rank};
+use crate::error::unsupported;
 use crate::expr::Expr;
-use crate::fold::{convert, known_dims, known_floats};
+use crate::fold::{compute_constant, convert, known_dims, known_floats};
 use crate::node::Node;
 use crate::tensor;
 
@@ -41,7 +42,25 @@ pub fn divide(graph: &mut Graph, node: &Node) -> Result<NodeId> {
             require_at_most(graph, &0.into(), size, "a size to divide that is not negative")?;
         }
     }
+    require_divisor(graph, node.input(0)?, node.input(1)?)?;
     binary(graph, node, BinaryOp::Div)
+}
+
+/// Arithmetic on sizes is done at import, where `4 * n / n` is 4, so no kernel is left to check the divisor.
+fn require_divisor(graph: &mut Graph, dividend: NodeId, divisor: NodeId) -> Result<()> {
+    if graph.as_constant(divisor).is_some() {
+        return Ok(());
+    }
+    let Some(divisors) = known_dims(graph, divisor) else { return Ok(()) };
+    let dividends = known_dims(graph, dividend).unwrap_or_default();
+    let is_float = graph.dtype(dividend).is_float();
+    for by in &divisors {
+        // A float may be divided by zero, and is, when the model runs, unless the divisor cancels.
+        if dividends.iter().any(|size| !is_float || size.div_exact(by).is_some()) {
+            require_at_most(graph, &1.into(), &by.larger(-by), "a divisor that is not zero")?;
+        }
+    }
+    Ok(())
 }
 
 pub fn mean(graph: &mut Graph, node: &Node) -> Result<NodeId> {
@@ -83,6 +102,14 @@ pub fn pow(graph: &mut Graph, node: &Node) -> Result<NodeId> {
         Some([-1.0]) if dtype.is_float() => Expr::from(1.0) / x,
         _ if dtype.is_float() => return x.pow(Expr::from(exponent).cast(dtype)).build(graph),
         _ if graph.dtype(exponent).is_int() => return integer_power(graph, base, exponent),
+        Some([0.5]) => x.cast(DType::F64).sqrt().cast(dtype),
+        Some([whole]) if whole.fract() == 0.0 => return integer_power(graph, base, exponent),
+        // Only constant folding has powers in f64.
+        _ if compute_constant(graph, base)?.is_none() || compute_constant(graph, exponent)?.is_none() => {
+            return Err(unsupported(
+                "an integer to a float power other than a constant 0.5 or whole number; cast it to f32",
+            ));
+        }
         _ => return x.cast(DType::F64).pow(Expr::from(exponent).cast(DType::F64)).cast(dtype).build(graph),
     };
     let result = result.build(graph)?;
@@ -106,6 +133,7 @@ fn integer_power(graph: &mut Graph, base: NodeId, exponent: NodeId) -> Result<No
 pub fn modulo(graph: &mut Graph, node: &Node) -> Result<NodeId> {
     let (dividend, divisor) = (node.input(0)?, node.input(1)?);
     let (dtype, keeps_dividend_sign) = (graph.dtype(dividend), node.flag("fmod", false)?);
+    require_divisor(graph, dividend, divisor)?;
     if !keeps_dividend_sign && let Some(sizes) = modulo_of_sizes(graph, dividend, divisor) {
         return graph.add(sizes, &[]);
     }
@@ -148,6 +176,12 @@ pub fn expm1(x: &Expr) -> Expr {
 pub fn log1p(x: &Expr) -> Expr {
     let sum = x + 1.0;
     sum.equal(1.0).or(x.equal(f64::INFINITY)).select(x, sum.log() * (x / (&sum - 1.0)))
+}
+
+/// From half the exponent, because `exp(x)` overflows before `exp(x) / 2` does.
+pub fn cosh(x: &Expr) -> Expr {
+    let root = (x.abs() * 0.5).exp();
+    &root * 0.5 * &root + Expr::from(0.5) / (&root * &root)
 }
 
 /// From here on `x² ± 1` is `x²` to every float type's precision, and squaring might overflow.

@@ -1,16 +1,13 @@
 //! Operators that rearrange or repeat elements.
 
 use kernway_base::{Dim, Shape, display_shape, element_count};
-use kernway_graph::{Graph, NodeId, Result};
+use kernway_graph::{Graph, NodeId, Result, check_rank};
 
 use super::generate::require_extent;
 use crate::bounds::require_at_most;
 use crate::build::{self, drop_axes, extents, rank, with_extent};
 use crate::error::invalid;
 use crate::node::{Node, missing, resolve_axes, resolve_axis};
-
-/// Checked before any work that grows with the length of a list from the file.
-const MAX_RANK: usize = 32;
 
 pub fn reshape(graph: &mut Graph, node: &Node) -> Result<NodeId> {
     let input = node.input(0)?;
@@ -25,6 +22,15 @@ pub fn reshape(graph: &mut Graph, node: &Node) -> Result<NodeId> {
             Some(-1) if inferred.is_none() => (*extent, inferred) = (1.into(), Some(axis)),
             Some(..0) => return Err(misfit()),
             _ => require_extent(graph, extent)?,
+        }
+        // A computed 0 would copy too. Spelling that out would hide which extents are equal, so it is ruled out.
+        if let Some(own) = old.get(axis).filter(|own| zero_copies && extent.as_const().is_none() && *own != extent) {
+            require_at_most(
+                graph,
+                &own.smaller(1),
+                extent,
+                "a computed extent that is not 0, which would mean a copy",
+            )?;
         }
     }
     if let Some(axis) = inferred {
@@ -164,12 +170,6 @@ fn shuffle(graph: &mut Graph, node: NodeId, split: [&Dim; 6], order: [usize; 6],
 
 fn shape_input(graph: &Graph, node: &Node) -> Result<Shape> {
     let shape = node.dims(graph, 1, "a shape")?;
+    // Checked before any work that grows with the length of a list from the file.
     check_rank(shape.len()).map(|()| shape)
-}
-
-fn check_rank(rank: usize) -> Result<()> {
-    if rank > MAX_RANK {
-        return Err(kernway_graph::Error::Limit(format!("a tensor has {rank} axes; the limit is {MAX_RANK}")));
-    }
-    Ok(())
 }

@@ -33,6 +33,8 @@ pub fn slice(graph: &mut Graph, node: &Node) -> Result<NodeId> {
             (start.clone(), start - end)
         };
         let is_clamped = [&starts[index], &ends[index]].iter().all(|bound| bound.as_const().is_some());
+        let span =
+            if is_clamped { plain_span(graph, [&starts[index], &ends[index]], extent, step, span) } else { span };
         let span = if proves_at_most(graph, &0.into(), &span) {
             span
         } else if is_clamped && !runs_to_an_edge(&starts[index], &ends[index], step) {
@@ -48,9 +50,37 @@ pub fn slice(graph: &mut Graph, node: &Node) -> Result<NodeId> {
     build::slice(graph, input, ranges)
 }
 
-/// Such a slice never has a negative length, though the bounds of its clamps may be too loose to show it.
+/// Such a slice never has a negative span, though the bounds of its clamps may be too loose to show it.
 fn runs_to_an_edge(start: &Dim, end: &Dim, step: i64) -> bool {
-    step > 0 && (start.is(0) || end.bounds().0 >= Symbol::MAX.into())
+    let (start, end) = (start.bounds().1, end.bounds().0);
+    step > 0 && (start == 0 && end >= -1 || start <= 1 && end >= Symbol::MAX.into())
+}
+
+/// The distance between constant bounds, without the clamps that only keep it from being negative.
+///
+/// `clamped` mentions the extent for each bound, which would double a size's form at each link of a chain of slices.
+fn plain_span(graph: &Graph, [start, end]: [&Dim; 2], extent: &Dim, step: i64, clamped: Dim) -> Dim {
+    let (Some(start), Some(end)) = (start.as_const(), end.as_const()) else { return clamped };
+    // Backwards, a start before the axis still takes the first element.
+    if clamped.complexity() <= extent.complexity() || step < 0 && start < -1 && end < 0 {
+        return clamped;
+    }
+    let (first, last) = if step > 0 { (Dim::from(0), extent.clone()) } else { (Dim::from(-1), extent - 1) };
+    // A bound lies at one of these: its own place, or the edge that it may have passed.
+    let places = |at: i64, edge: &Dim, may_pass: bool| match at {
+        Symbol::MAX.. => vec![last.clone()],
+        _ if at <= -Symbol::MAX => vec![first.clone()],
+        _ => [if at < 0 { extent + at } else { at.into() }].into_iter().chain(may_pass.then(|| edge.clone())).collect(),
+    };
+    let (low, high) = if step > 0 { (start, end) } else { (end, start) };
+    let (lows, highs) = (places(low, &first, low < -1), places(high, &last, high > 1));
+    let spans = highs.iter().flat_map(|high| lows.iter().map(move |low| high - low));
+    let smaller = |a: Dim, b: Dim| match () {
+        () if proves_at_most(graph, &a, &b) => a,
+        () if proves_at_most(graph, &b, &a) => b,
+        () => a.smaller(b),
+    };
+    spans.reduce(smaller).unwrap_or(clamped)
 }
 
 /// Where a slice's bound falls, between `low` and `high`.

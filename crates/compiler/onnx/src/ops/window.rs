@@ -134,7 +134,7 @@ impl Geometry {
             output[axis] = if rounds_up { room.div_ceil(stride) } else { room.div_floor(stride) } + 1;
             // A window may not start in the padding after the image.
             if rounds_up && !(after + stride).is_at_most(&reach.into()) {
-                output[axis] = output[axis].smaller((extent + before).div_ceil(stride));
+                output[axis] = (extent + before).div_ceil(stride);
             }
             require_at_most(graph, &0.into(), &output[axis], "an input that its window fits into")?;
         }

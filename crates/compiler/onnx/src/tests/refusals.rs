@@ -70,3 +70,28 @@ fn the_documentation_names_every_operator() {
     let names = crate::ops::OPERATORS.iter().map(|operator| operator.name);
     assert_eq!(names.filter(|name| !supported.contains(&format!("`{name}`"))).collect::<Vec<_>>(), [""; 0]);
 }
+
+#[test]
+fn an_input_with_an_initializer_cannot_be_given() {
+    let model =
+        graph(vec![input("x", "1"), input("b", "1")], vec![floats("b", &[1.0])], vec![node("Add", &["x", "b"], "y")]);
+    assert_says(import_bytes(&encode(model), &[("b".into(), vec![1])]), &["\"b\" has an initializer"]);
+}
+
+#[test]
+fn an_integer_to_a_fractional_power_is_refused_as_that() {
+    let nodes = vec![with(node("Cast", &["x"], "i"), "to", int(INT64.into())), node("Pow", &["i", "e"], "y")];
+    let model = graph(vec![input("x", "n")], vec![floats("e", &[1.5])], nodes);
+    assert_says(import(model), &["Pow", "an integer to a float power"]);
+}
+
+#[test]
+fn hyperbolic_functions_are_finite_wherever_their_values_are() {
+    for (operator, exact) in [("Sinh", f64::sinh as fn(f64) -> f64), ("Cosh", f64::cosh)] {
+        let model = import(graph(vec![input("x", "n")], vec![], vec![node(operator, &["x"], "y")])).unwrap();
+        for x in [-89.25, 0.25, 89.25] {
+            let found = f64::from(run(&model, &[x]).unwrap()[0]);
+            assert!((found / exact(x.into()) - 1.0).abs() < 1e-6, "{operator}({x}) is {found}");
+        }
+    }
+}
