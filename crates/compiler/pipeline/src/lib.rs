@@ -76,10 +76,15 @@ pub fn emit(graph: Graph, target: &Target, stage: Stage) -> Result<String, Error
     }
 }
 
+/// Refuses, with no need of LLVM, a graph that holds what no template computes.
+pub fn check(graph: Graph) -> Result<(), Error> {
+    Ok(check_support(&optimize(graph)?)?)
+}
+
 /// Opens LLVM; the error says where it was sought and how to get it.
 pub fn llvm() -> Result<LlvmInfo, Error> {
     let llvm = Llvm::get()?;
-    let version = llvm.version.map_or("15".into(), |[major, minor, patch]| format!("{major}.{minor}.{patch}"));
+    let version = llvm.version.map_or("15 or older".into(), |[major, minor, patch]| format!("{major}.{minor}.{patch}"));
     Ok(LlvmInfo { path: llvm.path.clone(), version })
 }
 

@@ -41,6 +41,7 @@ impl Schedule {
         let (mut positions, mut buffers) = (HashMap::new(), HashMap::new());
         for (group, (kernel, Launch { tasks, scratch_bytes, flops })) in groups.iter().zip(&generated) {
             let kernel = *positions.entry(kernel).or_insert_with(|| {
+                debug_assert_eq!(kernway_kir::verify(kernel).map_err(|error| error.to_string()), Ok(()));
                 let name = format!("{}_{}", kernel.name, schedule.kernels.len());
                 append(&mut schedule.kernels, Kernel { name, ..kernel.clone() })
             });

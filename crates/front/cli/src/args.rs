@@ -35,6 +35,9 @@ pub enum Command {
     Inspect {
         /// An .onnx file, a .kwm module or hf://OWNER/REPO[/FILE]
         file: PathBuf,
+        /// Fix the shape of an input of an ONNX model. May be repeated
+        #[arg(long = "shape", value_name = "NAME=1x3x224x224", value_parser = named_shape)]
+        shapes: Vec<(String, Vec<usize>)>,
         /// Print one JSON object
         #[arg(long)]
         json: bool,

@@ -23,7 +23,7 @@ fn main() -> ExitCode {
         Command::Run(args) => commands::run(&args),
         Command::Bench(args) => commands::bench(&args),
         Command::Profile(args) => commands::profile(&args),
-        Command::Inspect { file, json } => commands::inspect(&file, json),
+        Command::Inspect { file, shapes, json } => commands::inspect(&file, &shapes, json),
         Command::Devices { json } => commands::devices(json),
         Command::Doctor { device } => commands::doctor(&device),
     };

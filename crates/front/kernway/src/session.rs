@@ -58,6 +58,11 @@ impl Session {
         self.threads
     }
 
+    /// Fails as a run would for inputs of these names, types and shapes, or for want of memory. It reads no element.
+    pub fn check(&self, inputs: &[(impl AsRef<str>, impl Borrow<Tensor>)]) -> Result<()> {
+        self.executor.check(inputs).map_err(Error::from_executor)
+    }
+
     /// Runs the model on named inputs, given in any order.
     pub fn run(&self, inputs: &[(impl AsRef<str>, impl Borrow<Tensor>)]) -> Result<Outputs> {
         let mut outputs = Outputs::default();

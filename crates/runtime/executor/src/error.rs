@@ -24,7 +24,10 @@ pub enum Error {
     InputShape { name: String, expected: String, found: Vec<usize>, detail: String },
     #[error("axis {axis} of input {name:?} is {found}, past the limit of {} for a free dimension", Symbol::MAX)]
     DimensionTooLarge { name: String, axis: usize, found: usize },
-    #[error("the model cannot take these inputs{at}: {reason}")]
+    #[error(
+        "the model cannot take these inputs{at}: {reason}\n\
+         if the ONNX model allows these shapes, compile it for them with --shape or --inputs"
+    )]
     Requirement { reason: String, at: String },
     #[error("the size of {what}{at} {cause}")]
     Size { what: String, at: String, cause: SizeError },

@@ -43,6 +43,11 @@ impl Lane {
         &self.inputs.symbols
     }
 
+    pub fn check(&mut self, plan: &Plan, inputs: &[(impl AsRef<str>, impl Borrow<Tensor>)]) -> Result<(), Error> {
+        self.inputs.update(plan, inputs)?;
+        self.record(plan).map(drop)
+    }
+
     pub fn run(
         &mut self,
         plan: &Plan,

@@ -79,6 +79,11 @@ impl Executor {
         &self.plan.outputs
     }
 
+    /// Fails as a run would for these names, types and shapes. It reads no element and keeps nothing.
+    pub fn check(&self, inputs: &[(impl AsRef<str>, impl Borrow<Tensor>)]) -> Result<(), Error> {
+        Lane::new(&self.plan, self.executable.open_queue()?).check(&self.plan, inputs)
+    }
+
     /// Runs the model on named inputs, given in any order. The results are in the order of [`Executor::outputs`].
     pub fn run(&self, inputs: &[(impl AsRef<str>, impl Borrow<Tensor>)]) -> Result<Vec<Tensor>, Error> {
         let mut outputs = Vec::with_capacity(self.plan.outputs.len());

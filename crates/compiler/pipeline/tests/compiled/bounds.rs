@@ -7,13 +7,21 @@ use kernway_graph::{BinaryOp, NodeId, Op, PoolOp, ReduceOp, UnaryOp, reference};
 use kernway_module::plan::Buffer;
 use kernway_pipeline::{Schedule, Target, schedule};
 
-use crate::support::{Net, relative_error};
+use crate::support::{Net, noise, relative_error};
 
 /// Read as a float this is NaN, so an element that is used but never written spoils the result.
 const POISON: u8 = 0xff;
 
 fn interpret(Schedule { plan, kernels, weights }: &Schedule, inputs: &[Tensor]) -> Tensor {
-    let size = |size: &Dim| size.as_usize().unwrap();
+    let mut symbols = vec![0; plan.symbols.len()];
+    for (extent, &value) in
+        plan.inputs.iter().zip(inputs).flat_map(|(port, input)| port.shape.iter().zip(input.shape()))
+    {
+        if let Some(symbol) = extent.as_symbol() {
+            symbols[symbol.0 as usize] = value as i64;
+        }
+    }
+    let size = |size: &Dim| usize::try_from(size.eval(&symbols).unwrap()).unwrap();
     let initial = |buffer: Buffer| match buffer {
         Buffer::Input(position) => inputs[position as usize].bytes().to_vec(),
         Buffer::Weight(position) => weights[position as usize].bytes().to_vec(),
@@ -31,7 +39,7 @@ fn interpret(Schedule { plan, kernels, weights }: &Schedule, inputs: &[Tensor]) 
         for task in (0..size(&step.tasks)).rev() {
             let mut buffers: Vec<_> = held.iter_mut().map(Vec::as_mut_slice).collect();
             let mut scratch = vec![POISON; size(&step.scratch_bytes)];
-            kernway_kir::interpret(kernel, &mut buffers, &[], &mut scratch, task as i64).unwrap();
+            kernway_kir::interpret(kernel, &mut buffers, &symbols, &mut scratch, task as i64).unwrap();
         }
         memory.extend(step.buffers.iter().copied().zip(held));
     }
@@ -39,10 +47,23 @@ fn interpret(Schedule { plan, kernels, weights }: &Schedule, inputs: &[Tensor]) 
     Tensor::from_bytes(plan.outputs[0].dtype, &shape, &memory[&Buffer::Output(0)]).unwrap()
 }
 
+/// With fixed shapes; then with the named axes free, at the same sizes and at 1.
+fn check(template: &str, build: impl Fn(&mut Net) -> NodeId) {
+    let fixed = Net::of(&build);
+    check_runs(template, &fixed, &[&fixed.inputs]);
+
+    let free = Net { is_free: true, ..Net::default() }.with_output(&build);
+    let smallest = |port: &kernway_graph::Port| {
+        let shape: Vec<_> = free.graph.shape(port.node).iter().map(|extent| extent.as_usize().unwrap_or(1)).collect();
+        noise(&shape, port.node.index() as u64)
+    };
+    let smallest: Vec<_> = free.graph.inputs().iter().map(smallest).collect();
+    check_runs(template, &free, &[&free.inputs, &smallest]);
+}
+
 /// Tiny caches give small problems the several blocks of each kind that large ones have.
-fn check(template: &str, build: impl FnOnce(&mut Net) -> NodeId) {
-    let net = Net::of(build);
-    let expected = reference::run(&net.graph, &net.inputs).unwrap();
+fn check_runs(template: &str, net: &Net, runs: &[&[Tensor]]) {
+    let expected: Vec<_> = runs.iter().map(|inputs| reference::run(&net.graph, inputs).unwrap().remove(0)).collect();
     for level in CpuLevel::ALL {
         for caches in [level.typical_caches(), CpuCaches { l1_bytes: 1 << 10, l2_bytes: 8 << 10 }] {
             let schedule = schedule(net.graph.clone(), &Target { level, caches }, &|_| ()).unwrap();
@@ -50,8 +71,11 @@ fn check(template: &str, build: impl FnOnce(&mut Net) -> NodeId) {
                 schedule.kernels.iter().any(|kernel| kernel.name.starts_with(template)),
                 "{level} has no {template}"
             );
-            let error = relative_error(&interpret(&schedule, &net.inputs), &expected[0]);
-            assert!(error < 1e-5, "{level} with {caches:?}: {error}");
+            for (inputs, expected) in runs.iter().zip(&expected) {
+                let found = interpret(&schedule, inputs);
+                let (error, free) = (relative_error(&found, expected), &net.graph.symbols);
+                assert!(found == *expected || error < 1e-5, "{level} with {caches:?} and {free:?} free: {error}");
+            }
         }
     }
 }
@@ -59,12 +83,12 @@ fn check(template: &str, build: impl FnOnce(&mut Net) -> NodeId) {
 #[test]
 fn products_with_ragged_edges() {
     check("matmul", |net| {
-        let x = net.input(&[23, 131]);
+        let x = net.named_input(&[23, 131], "m");
         let linear = net.linear(x, 107);
         net.add(Op::Unary(UnaryOp::Gelu), &[linear])
     });
     check("matmul", |net| {
-        let (left, right) = (net.input(&[2, 1, 7, 5]), net.input(&[1, 3, 5, 37]));
+        let (left, right) = (net.named_input(&[2, 1, 7, 5], "b_mk"), net.named_input(&[1, 3, 5, 37], "_hkn"));
         net.add(Op::MatMul, &[left, right])
     });
 }
@@ -73,7 +97,7 @@ fn products_with_ragged_edges() {
 fn convolutions_with_padding_and_groups() {
     for (inputs, outputs, size, groups) in [(19, 21, 3, 1), (3, 17, 5, 1), (6, 15, 3, 3), (23, 70, 1, 1)] {
         check("conv", |net| {
-            let x = net.input(&[2, 7, 9, inputs]);
+            let x = net.named_input(&[2, 7, 9, inputs], "bhw");
             net.conv(x, outputs, size, 2, groups)
         });
     }
@@ -82,7 +106,7 @@ fn convolutions_with_padding_and_groups() {
 #[test]
 fn a_padded_convolution_of_channels_that_lie_far_apart() {
     check("conv", |net| {
-        let x = net.input(&[1, 32, 50]);
+        let x = net.named_input(&[1, 32, 50], "__n");
         let shape = [1, 32, 1].map(Dim::from).to_vec();
         let column = net.add(Op::Slice { starts: vec![0.into(); 3], steps: vec![1; 3], shape }, &[x]);
         let image = net.graph.reshape(column, [1, 1, 1, 32].map(Dim::from).to_vec()).unwrap();
@@ -93,7 +117,7 @@ fn a_padded_convolution_of_channels_that_lie_far_apart() {
 #[test]
 fn winograd_with_partial_tiles() {
     check("winograd", |net| {
-        let x = net.input(&[1, 15, 11, 99]);
+        let x = net.named_input(&[1, 15, 11, 99], "bhw");
         net.conv(x, 101, 3, 1, 1)
     });
 }
@@ -102,12 +126,12 @@ fn winograd_with_partial_tiles() {
 fn windows_over_the_edges() {
     for (size, stride) in [(3, 1), (5, 2), (13, 1)] {
         check("depthwise", |net| {
-            let x = net.input(&[1, 5, 29, 19]);
+            let x = net.named_input(&[1, 5, 29, 19], "bhw");
             net.conv(x, 19, size, stride, 19)
         });
     }
     check("pool", |net| {
-        let x = net.input(&[2, 5, 37, 5]);
+        let x = net.named_input(&[2, 5, 37, 5], "bhw");
         net.add(Op::Pool { op: PoolOp::Max, window: net.window(x, 3, 2) }, &[x])
     });
 }
@@ -115,7 +139,8 @@ fn windows_over_the_edges() {
 #[test]
 fn attention_with_a_partial_block() {
     check("attention", |net| {
-        let operands = [[2, 19, 2, 7], [2, 13, 2, 7], [2, 13, 2, 21], [2, 1, 19, 13]].map(|shape| net.input(&shape));
+        let operands = [([2, 19, 2, 7], "bq"), ([2, 13, 2, 7], "bk"), ([2, 13, 2, 21], "bk"), ([2, 1, 19, 13], "b_qk")]
+            .map(|(shape, names)| net.named_input(&shape, names));
         net.add(Op::Attention { scale_bits: 0.4f32.to_bits(), nan_to_zero: true }, &operands)
     });
 }
@@ -123,7 +148,9 @@ fn attention_with_a_partial_block() {
 #[test]
 fn attention_over_several_chunks_of_keys() {
     check("attention", |net| {
-        let operands = [[1, 71, 1, 5], [1, 263, 1, 5], [1, 263, 1, 3], [1, 1, 1, 263]].map(|shape| net.input(&shape));
+        let operands =
+            [([1, 71, 1, 5], "bq"), ([1, 263, 1, 5], "bk"), ([1, 263, 1, 3], "bk"), ([1, 1, 1, 263], "b__k")]
+                .map(|(shape, names)| net.named_input(&shape, names));
         net.add(Op::Attention { scale_bits: 3f32.to_bits(), nan_to_zero: false }, &operands)
     });
 }
@@ -140,8 +167,8 @@ fn rows_and_reductions_with_tails() {
     ];
     for (template, op) in cases {
         check(template, |net| {
-            let x = net.input(&[3, 5, 71]);
-            net.add(op, &[x])
+            let x = net.named_input(&[3, 5, 71], "bmn");
+            net.add(op.clone(), &[x])
         });
     }
 }
@@ -149,7 +176,7 @@ fn rows_and_reductions_with_tails() {
 #[test]
 fn maps_that_transpose_and_pad() {
     check("map", |net| {
-        let (x, fill) = (net.input(&[139, 5]), net.input(&[1, 1]));
+        let (x, fill) = (net.named_input(&[139, 5], "_n"), net.input(&[1, 1]));
         let moved = net.add(Op::Transpose(vec![1, 0]), &[x]);
         let padded =
             net.add(Op::Pad { before: vec![1.into(), 2.into()], after: vec![0.into(), 3.into()] }, &[moved, fill]);

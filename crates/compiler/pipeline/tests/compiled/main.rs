@@ -4,4 +4,6 @@ mod bounds;
 mod fusion;
 mod instructions;
 mod math;
+#[path = "../../../../../tests/skip.rs"]
+mod skip;
 mod support;

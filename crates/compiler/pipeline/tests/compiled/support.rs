@@ -1,5 +1,5 @@
 use kernway_base::{CpuLevel, DType, Dim, Tensor};
-use kernway_drivers::cpu::{Cpu, host_level};
+use kernway_drivers::cpu::Cpu;
 use kernway_executor::Executor;
 use kernway_graph::{BinaryOp, Graph, NodeId, Op, Window};
 use kernway_module::Module;
@@ -10,7 +10,7 @@ pub fn target(level: CpuLevel) -> Target {
 }
 
 pub fn runnable_levels() -> impl Iterator<Item = CpuLevel> {
-    CpuLevel::ALL.into_iter().filter(|&level| level <= host_level().unwrap())
+    CpuLevel::ALL.into_iter().filter(|&level| crate::skip::runs_here(level))
 }
 
 pub fn schedule(graph: &Graph, level: CpuLevel) -> Schedule {
@@ -54,21 +54,33 @@ pub fn relative_error(found: &Tensor, expected: &Tensor) -> f64 {
 pub struct Net {
     pub graph: Graph,
     pub inputs: Vec<Tensor>,
+    /// Whether the axes that [`Net::named_input`] names are free dimensions.
+    pub is_free: bool,
 }
 
 impl Net {
     pub fn of(build: impl FnOnce(&mut Net) -> NodeId) -> Net {
-        let mut net = Net::default();
-        let result = build(&mut net);
-        net.graph.output("y", result);
-        net
+        Net::default().with_output(build)
+    }
+
+    pub fn with_output(mut self, build: impl FnOnce(&mut Net) -> NodeId) -> Net {
+        let result = build(&mut self);
+        self.graph.output("y", result);
+        self
     }
 
     pub fn input(&mut self, shape: &[usize]) -> NodeId {
+        self.named_input(shape, "")
+    }
+
+    /// `names` has a letter for each of the first axes, or `_` for one that is always fixed.
+    pub fn named_input(&mut self, shape: &[usize], names: &str) -> NodeId {
         self.inputs.push(noise(shape, self.graph.len() as u64));
-        self.graph
-            .input(&format!("x{}", self.inputs.len()), DType::F32, shape.iter().map(|&n| n.into()).collect())
-            .unwrap()
+        let mut extents: Vec<_> = shape.iter().map(|&n| Dim::from(n)).collect();
+        for (axis, name) in names.chars().enumerate().filter(|&(_, name)| self.is_free && name != '_') {
+            extents[axis] = self.graph.symbol(&name.to_string());
+        }
+        self.graph.input(&format!("x{}", self.inputs.len()), DType::F32, extents).unwrap()
     }
 
     pub fn weight(&mut self, shape: &[usize]) -> NodeId {
@@ -97,7 +109,7 @@ impl Net {
 
     /// A square window, padded to keep the size at stride 1.
     pub fn window(&self, image: NodeId, size: usize, stride: usize) -> Window {
-        let output = [1, 2].map(|axis| Dim::from(self.extent(image, axis).div_ceil(stride)));
+        let output = [1, 2].map(|axis| self.graph.shape(image)[axis].div_ceil(stride));
         Window {
             kernel: [size; 2],
             strides: [stride; 2],

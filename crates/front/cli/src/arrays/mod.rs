@@ -31,6 +31,11 @@ pub fn read(sources: &[PathBuf]) -> Result<Arrays> {
     Ok(arrays)
 }
 
+/// The file that one `--inputs` names.
+pub fn file_of(source: &Path) -> &Path {
+    split_name(source).map_or(source, |(_, path)| path)
+}
+
 /// Both names and paths may hold `=`, so the reading that names a real file wins.
 fn split_name(source: &Path) -> Option<(&str, &Path)> {
     if source.exists() {

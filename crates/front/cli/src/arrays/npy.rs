@@ -73,6 +73,10 @@ fn read_header(source: &mut impl Read) -> Result<Header> {
     let mut fill = |buffer: &mut [u8]| source.read_exact(buffer).context("its header is cut off");
     let (mut preamble, mut length) = ([0; 8], [0; 4]);
     fill(&mut preamble)?;
+    ensure!(
+        !preamble.starts_with(b"PK\x03\x04"),
+        "it is an .npz file, which names its own arrays; pass it without NAME="
+    );
     ensure!(preamble.starts_with(MAGIC), "it is not in the .npy format; write it with numpy.save or numpy.savez");
     match preamble[6] {
         1 => fill(&mut length[..2])?,

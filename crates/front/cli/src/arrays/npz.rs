@@ -1,5 +1,6 @@
 //! Named arrays in numpy's `.npz` format: a zip archive with one `NAME.npy` for each.
 
+use std::collections::HashSet;
 use std::io::{self, BufReader, Read, Seek, SeekFrom, Write};
 
 use anyhow::{Context, Result};
@@ -38,7 +39,9 @@ pub fn write<'a>(sink: impl Write + Seek, arrays: impl Iterator<Item = (&'a str,
     let mut archive = ZipWriter::new(sink);
     // Always zip64, as numpy writes.
     let options = SimpleFileOptions::default().compression_method(CompressionMethod::Stored).large_file(true);
-    for (name, tensor) in arrays {
+    // A model may list one value twice among its outputs.
+    let mut written = HashSet::new();
+    for (name, tensor) in arrays.filter(|(name, _)| written.insert(*name)) {
         archive.start_file(format!("{name}.npy"), options)?;
         npy::write(&mut archive, tensor)?;
     }

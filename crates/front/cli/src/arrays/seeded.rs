@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use anyhow::{Context, Result, ensure};
-use kernway::{DType, Element, Extent, Port, Tensor, bf16, f16};
+use kernway::{DType, Element, Extent, Port, Session, Tensor, bf16, f16};
 
 use super::Arrays;
 
@@ -14,7 +14,8 @@ const IMAGE_SIDE: usize = 224;
 const OTHER_EXTENT: usize = 64;
 
 /// One array for each port. `shapes` overrides the choice for some, and so for the free dimensions that they name.
-pub fn inputs(ports: &[Port], shapes: &[(String, Vec<usize>)]) -> Result<Arrays> {
+pub fn inputs(session: &Session, shapes: &[(String, Vec<usize>)]) -> Result<Arrays> {
+    let ports = session.inputs();
     let given = |port: &Port| shapes.iter().rfind(|(name, _)| *name == port.name).map(|(_, shape)| shape);
     for (name, _) in shapes {
         let names: Vec<_> = ports.iter().map(|port| &port.name).collect();
@@ -25,7 +26,6 @@ pub fn inputs(ports: &[Port], shapes: &[(String, Vec<usize>)]) -> Result<Arrays>
         chosen.extend(port.shape.iter().zip(given(port).into_iter().flatten().copied()));
     }
 
-    let mut random = fastrand::Rng::with_seed(SEED);
     let mut arrays = Arrays::new();
     for port in ports {
         let extents = port.shape.iter().enumerate().map(|(axis, extent)| match extent {
@@ -33,9 +33,13 @@ pub fn inputs(ports: &[Port], shapes: &[(String, Vec<usize>)]) -> Result<Arrays>
             free => *chosen.entry(free).or_insert_with(|| usual_extent(&free.to_string(), axis, port.shape.len())),
         });
         let shape = given(port).cloned().unwrap_or_else(|| extents.collect());
-        let tensor = filled(port, &shape, &mut random).with_context(|| format!("cannot make input {:?}", port.name))?;
+        let tensor = Tensor::zeros(port.dtype, &shape).with_context(|| format!("cannot make input {:?}", port.name))?;
         arrays.push((port.name.clone(), tensor));
     }
+    // Zeros take no memory until they are written, so a run that cannot fit is refused first.
+    session.check(&arrays)?;
+    let mut random = fastrand::Rng::with_seed(SEED);
+    ports.iter().zip(&mut arrays).try_for_each(|(port, (_, tensor))| seed(port, tensor, &mut random))?;
     Ok(arrays)
 }
 
@@ -50,22 +54,21 @@ fn usual_extent(name: &str, axis: usize, rank: usize) -> usize {
 }
 
 /// Floats are uniform in `0..1`. Integers are 0, the one index that every table has, but masks are all 1.
-fn filled(port: &Port, shape: &[usize], random: &mut fastrand::Rng) -> Result<Tensor> {
+fn seed(port: &Port, tensor: &mut Tensor, random: &mut fastrand::Rng) -> Result<()> {
     fn fill<T: Element>(tensor: &mut Tensor, next: impl FnMut() -> T) -> Result<()> {
         tensor.values_mut()?.fill_with(next);
         Ok(())
     }
-    let mut tensor = Tensor::zeros(port.dtype, shape)?;
     match port.dtype {
-        DType::F16 => fill(&mut tensor, || f16::from_f32(random.f32()))?,
-        DType::BF16 => fill(&mut tensor, || bf16::from_f32(random.f32()))?,
-        DType::F32 => fill(&mut tensor, || random.f32())?,
-        DType::F64 => fill(&mut tensor, || random.f64())?,
+        DType::F16 => fill(tensor, || f16::from_f32(random.f32()))?,
+        DType::BF16 => fill(tensor, || bf16::from_f32(random.f32()))?,
+        DType::F32 => fill(tensor, || random.f32())?,
+        DType::F64 => fill(tensor, || random.f64())?,
         dtype if dtype == DType::Bool || port.name.to_lowercase().contains("mask") => {
             let lowest_byte = if cfg!(target_endian = "little") { 0 } else { dtype.size() - 1 };
             tensor.bytes_mut().chunks_exact_mut(dtype.size()).for_each(|element| element[lowest_byte] = 1);
         }
         _ => {}
     }
-    Ok(tensor)
+    Ok(())
 }

@@ -10,7 +10,7 @@ pub fn compile(args: &ModelArgs, output: Option<&Path>) -> Result<()> {
     let model = Model::prepare(args)?;
     // With no output, `--emit` was all that was asked for.
     let Some(output) = output else { return Ok(()) };
-    super::refuse_to_overwrite(&model.file.path, output)?;
+    super::refuse_to_overwrite(&model.file.path, &args.inputs, output)?;
     let module = model.compiled()?;
     let _spinner = terminal::spinner(&format!("writing {}", output.display()));
     Ok(module.save(output)?)

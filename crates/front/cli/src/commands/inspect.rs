@@ -16,18 +16,24 @@ struct Description {
     json: Value,
 }
 
-pub fn inspect(name: &Path, json: bool) -> Result<()> {
+pub fn inspect(name: &Path, shapes: &[(String, Vec<usize>)], json: bool) -> Result<()> {
     let file = ModelFile::locate(name)?;
+    anyhow::ensure!(
+        shapes.is_empty() || !file.is_module,
+        "{} is already compiled; --shape needs the .onnx file",
+        name.display()
+    );
     let description = {
         let _spinner = terminal::spinner("reading");
-        if file.is_module { describe_module(&file.path) } else { describe_model(&file.path) }
+        if file.is_module { describe_module(&file.path) } else { describe_model(&file.path, shapes) }
     };
     let description = description.with_context(|| format!("cannot inspect {}", name.display()))?;
     if json { terminal::print_json(&description.json) } else { terminal::print(terminal::table(&description.rows, 0)) }
 }
 
-fn describe_model(path: &Path) -> Result<Description> {
-    let graph = kernway_onnx::import(path, &[])?;
+fn describe_model(path: &Path, shapes: &[(String, Vec<usize>)]) -> Result<Description> {
+    let graph = kernway_onnx::import(path, shapes)?;
+    kernway_pipeline::check(graph.clone())?;
     let mut description = Description::default();
     description.add("kind", "model", "ONNX model; all its operators are supported");
     for (label, ports) in [("input", graph.inputs()), ("output", &graph.outputs)] {

@@ -13,13 +13,24 @@ pub use run::run;
 pub use timing::{bench, profile};
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 
-/// A slip of the hand must not replace the model with what was made from it.
-fn refuse_to_overwrite(model: &Path, output: &Path) -> Result<()> {
-    let same = fs::canonicalize(model).is_ok_and(|model| fs::canonicalize(output).is_ok_and(|output| output == model));
-    ensure!(!same, "the output {} is the model itself; name another file", output.display());
-    Ok(())
+use crate::arrays;
+
+/// A slip of the hand must not replace a file with what was made from it.
+fn refuse_to_overwrite(model: &Path, inputs: &[PathBuf], output: &Path) -> Result<()> {
+    let Ok(existing) = fs::canonicalize(output) else { return Ok(()) };
+    let refuse = |source: &Path, what: &str| {
+        let same = fs::canonicalize(source).is_ok_and(|source| source == existing);
+        ensure!(!same, "the output {} is {what}; name another file", output.display());
+        Ok(())
+    };
+    refuse(model, "the model itself")?;
+    // A file that is no ONNX model has no external data.
+    for location in kernway_onnx::external_files(model).unwrap_or_default() {
+        refuse(&model.with_file_name(location), "the model's external data")?;
+    }
+    inputs.iter().try_for_each(|source| refuse(arrays::file_of(source), "an input file"))
 }

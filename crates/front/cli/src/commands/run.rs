@@ -3,7 +3,7 @@
 use std::io::BufWriter;
 use std::path::Path;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use kernway::{LoadOptions, Module, Outputs, Session};
 use kernway_module::{Durability, write_atomically};
 
@@ -16,7 +16,12 @@ const VALUES_SHOWN: usize = 10;
 
 pub fn run(args: &RunArgs) -> Result<()> {
     let model = prepare(args)?;
-    let session = load(&model.module()?, args)?;
+    let module = model.module()?;
+    if model.file.is_module {
+        let _spinner = terminal::spinner("verifying the weights");
+        module.verify().with_context(|| cannot_run(args))?;
+    }
+    let session = load(&module, args)?;
     let inputs = inputs(model, &session, args)?;
     let outputs = {
         let _spinner = terminal::spinner("running");
@@ -31,7 +36,13 @@ pub fn run(args: &RunArgs) -> Result<()> {
 pub(super) fn prepare(args: &RunArgs) -> Result<Model<'_>> {
     let model = Model::prepare(&args.model)?;
     if let Some(output) = &args.output {
-        super::refuse_to_overwrite(&model.file.path, output)?;
+        super::refuse_to_overwrite(&model.file.path, &args.model.inputs, output)?;
+        let is_npy = output.extension().is_some_and(|extension| extension == "npy");
+        ensure!(
+            !is_npy,
+            "outputs are saved by name in an .npz file; pass -o {}",
+            output.with_extension("npz").display()
+        );
     }
     Ok(model)
 }
@@ -49,7 +60,7 @@ pub(super) fn inputs(model: Model<'_>, session: &Session, args: &RunArgs) -> Res
     if !args.model.inputs.is_empty() || session.inputs().is_empty() {
         return Ok(model.inputs);
     }
-    let inputs = seeded::inputs(session.inputs(), &args.model.shapes).with_context(|| cannot_run(args))?;
+    let inputs = seeded::inputs(session, &args.model.shapes).with_context(|| cannot_run(args))?;
     let described = inputs.iter().map(|(name, tensor)| format!("{name:?} {} {:?}", tensor.dtype(), tensor.shape()));
     terminal::note(format!("no --inputs, so using seeded ones: {}", described.collect::<Vec<_>>().join(", ")));
     Ok(inputs)

@@ -89,10 +89,20 @@ fn unusable_array_files_are_refused_with_the_cause() {
         ("empty.npz", "not a whole .npz"),
         ("cut.npz", "not a whole .npz"),
         ("flipped.npz", "checksum"),
-        ("images=whole.npz", "not in the .npy format"),
+        ("images=whole.npz", "without NAME="),
+        ("images=digits.onnx", "not in the .npy format"),
         ("absent.npz", "No such file"),
     ] {
         let file = source.trim_start_matches("images=");
         sandbox.kernway(&format!("run digits.onnx --inputs {source}")).fails_saying(&[file, cause]);
     }
+}
+
+#[test]
+fn an_output_that_is_listed_twice_is_saved_once() {
+    let sandbox = Sandbox::with_linear_model();
+    sandbox
+        .python("m = onnx.load('linear.onnx'); m.graph.output.append(m.graph.output[0]); onnx.save(m, 'twice.onnx')");
+    sandbox.kernway("run twice.onnx --inputs x.npz -o y.npz").succeeds();
+    sandbox.assert_matches_onnxruntime("linear.onnx", "x.npz", "y.npz");
 }

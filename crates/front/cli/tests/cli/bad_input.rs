@@ -152,3 +152,60 @@ fn an_output_that_cannot_or_must_not_be_written_is_named() {
     }
     assert_eq!(sandbox.read("digits.onnx"), model);
 }
+
+#[test]
+fn no_file_that_a_command_reads_is_overwritten() {
+    let sandbox = Sandbox::new();
+    sandbox.python("save_linear(external='weights.bin'); np.save('x.npy', floats(3, 200))");
+    for (command, output, cause) in [
+        ("compile linear.onnx", "weights.bin", "external data"),
+        ("run linear.onnx", "weights.bin", "external data"),
+        ("compile linear.onnx --inputs x=x.npy", "x.npy", "an input file"),
+        ("run linear.onnx --inputs x.npz", "x.npz", "an input file"),
+    ] {
+        let before = sandbox.read(output);
+        sandbox.kernway(&format!("{command} -o ./{output}")).fails_saying(&[output, cause]);
+        assert_eq!(sandbox.read(output), before);
+    }
+    sandbox.kernway("run linear.onnx -o y.npy").fails_saying(&["-o y.npz"]);
+}
+
+#[test]
+fn a_run_too_large_for_memory_is_refused_before_its_inputs_are_seeded() {
+    let sandbox = Sandbox::new();
+    sandbox.python(
+        "
+        inputs = {'a': ('f4', ['n', 1]), 'b': ('f4', [1, 'n'])}
+        save_model('outer.onnx', [node('Mul', ['a', 'b'], ['y'])], inputs, {'y': ('f4', ['n', 'n'])})",
+    );
+    sandbox.kernway("compile outer.onnx -o outer.kwm").succeeds();
+    let measure = "import os, sys; print(os.wait4(os.spawnv(os.P_NOWAIT, sys.argv[1], sys.argv[1:]), 0)[2].ru_maxrss)";
+    let run = sandbox.kernway("run outer.kwm --shape a=50000000x1");
+    let printed = run.under(crate::sandbox::python(), &["-c", measure]).succeeds();
+    assert!(printed.err.contains("too large"), "{}", printed.err);
+    let peak_kb: u64 = printed.out.trim().parse().unwrap();
+    assert!(peak_kb < 100_000, "{peak_kb} kB were touched; the inputs take 400 MB");
+}
+
+#[test]
+fn a_type_that_does_not_compile_fails_inspection_too() {
+    let sandbox = Sandbox::new();
+    sandbox.python("save_model('m.onnx', [node('Sigmoid', ['x'], ['y'])], {'x': ('f8', [2])}, {'y': ('f8', [2])})");
+    assert_model_refused(&sandbox, "m.onnx", &["Sigmoid in f64"]);
+}
+
+#[test]
+fn fixed_shapes_are_advised_where_they_help_and_then_do() {
+    let sandbox = Sandbox::new();
+    sandbox.python(
+        "
+        save_model('no_rank.onnx', [node('Relu', ['x'], ['y'])], {'x': ('f4', None)}, {'y': ('f4', None)})
+        save_model('m.onnx', [node('Add', ['a', 'b'], ['y'])], {'a': ('f4', ['n']), 'b': ('f4', ['m'])}, {'y': ('f4', None)})
+        np.savez('in.npz', a=floats(4), b=floats(1))",
+    );
+    sandbox.kernway("inspect no_rank.onnx").fails_saying(&["--shape x="]);
+    assert_eq!(sandbox.kernway("inspect no_rank.onnx --shape x=2x3 --json").json()["outputs"][0]["shape"][1], 3);
+    sandbox.kernway("compile m.onnx -o m.kwm").succeeds();
+    assert_refused(&sandbox, "run m.kwm --inputs in.npz", &["m = n", "--shape"]);
+    sandbox.kernway("run m.onnx --inputs in.npz").succeeds();
+}

@@ -153,3 +153,23 @@ fn control_characters_in_names_never_reach_the_terminal() {
     }
     assert_eq!(sandbox.kernway("inspect m.onnx --json").json()["outputs"][0]["name"], "out\n\u{9b}31m");
 }
+
+#[test]
+fn the_default_thread_count_follows_the_cpu_affinity() {
+    let sandbox = Sandbox::new();
+    let bench = sandbox.kernway("bench digits.onnx --seconds 0 --json");
+    let status = std::fs::read_to_string("/proc/self/status").unwrap();
+    let allowed = status.lines().find_map(|line| line.strip_prefix("Cpus_allowed_list:")).unwrap().trim();
+    let first = allowed.split([',', '-']).next().unwrap();
+    assert_eq!(bench.under("taskset", &["--cpu-list", first]).json()["threads"], 1);
+}
+
+#[test]
+fn long_steps_show_progress_on_a_terminal_and_nowhere_else() {
+    let sandbox = Sandbox::new();
+    let compile = || sandbox.kernway("compile digits.onnx -o m.kwm --no-cache").env("TERM", "xterm");
+    assert_eq!(compile().succeeds().err, "");
+    let on_a_terminal = "import pty, sys; sys.exit(pty.spawn(sys.argv[1:]) != 0)";
+    let shown = compile().under(crate::sandbox::python(), &["-c", on_a_terminal]).succeeds().out;
+    assert_mentions(&shown, &["compiling ", " kernels"]);
+}

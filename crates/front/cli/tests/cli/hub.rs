@@ -1,13 +1,14 @@
 //! `hf://` models: from a hub that the test serves, and one from the real hub.
 
+use std::fs;
 use std::io::{BufRead, BufReader, Write};
 use std::net::{TcpListener, TcpStream};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::{env, fs};
 
 use crate::sandbox::{Kernway, Sandbox, assert_mentions};
+use crate::skip::skip;
 
 /// Serves the files under the sandbox's `hub/` folder, through a redirect to storage as the real hub does.
 ///
@@ -128,8 +129,8 @@ fn one_minilm_module_matches_onnxruntime_at_many_batch_sizes_and_lengths() {
     let downloads = Path::new(env!("CARGO_TARGET_TMPDIR")).join("huggingface");
     let compile = sandbox.kernway("compile hf://Xenova/all-MiniLM-L6-v2 -o m.kwm --no-cache");
     let (code, printed) = compile.env("HF_HOME", &downloads).finish();
-    if code == Some(1) && printed.err.contains("error: cannot fetch") {
-        return skip(&format!("MiniLM against ONNX Runtime: {}", printed.err.replace('\n', " ")));
+    if code == Some(1) && is_offline(&printed.err) {
+        return skip(&printed.err.replace('\n', " "));
     }
     assert_eq!(code, Some(0), "{}", printed.err);
 
@@ -153,11 +154,31 @@ fn one_minilm_module_matches_onnxruntime_at_many_batch_sizes_and_lengths() {
     ));
 }
 
-/// `cargo xtask test` counts the lines of the file, and prints them last.
-fn skip(reason: &str) {
-    // Not `eprintln!`, whose output the harness hides for a test that passes.
-    std::io::stderr().write_all(format!("skipped: {reason}\n").as_bytes()).unwrap();
-    if let Some(path) = env::var_os("KERNWAY_TEST_SKIPPED") {
-        writeln!(fs::File::options().append(true).create(true).open(path).unwrap(), "  {reason}").unwrap();
+/// Whether no connection was made. A bad certificate, status or answer may be Kernway's own fault, and is no excuse.
+fn is_offline(error: &str) -> bool {
+    let causes = [
+        "host not found",
+        "failed to lookup address",
+        "Connection refused",
+        "unreachable",
+        "No route to host",
+        "timeout: connect",
+        "timeout: resolve",
+    ];
+    error.contains("cannot reach") && causes.iter().any(|cause| error.contains(cause))
+}
+
+#[test]
+fn only_a_connection_that_fails_counts_as_offline() {
+    let sandbox = Sandbox::new();
+    let hub = MockHub::serve(&sandbox);
+    for model in ["open/absent", "private/m", "silent/m"] {
+        assert!(!is_offline(&hub.kernway(&sandbox, &format!("inspect hf://{model}")).exits_with(1).err), "{model}");
     }
+    // The near end of a connection holds a port on which nothing listens.
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let held = TcpStream::connect(listener.local_addr().unwrap()).unwrap();
+    let closed = format!("http://{}", held.local_addr().unwrap());
+    let error = hub.kernway(&sandbox, "inspect hf://open/m").env("HF_ENDPOINT", closed).exits_with(1).err;
+    assert!(is_offline(&error), "{error}");
 }

@@ -7,3 +7,5 @@ mod commands;
 mod hub;
 mod modules;
 mod sandbox;
+#[path = "../../../../../tests/skip.rs"]
+mod skip;

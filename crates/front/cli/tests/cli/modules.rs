@@ -1,8 +1,10 @@
 //! Module files: their shapes, their targets and their damage.
 
+use kernway_base::CpuLevel;
 use serde_json::json;
 
 use crate::sandbox::{Sandbox, flip_byte};
+use crate::skip::runs_here;
 
 #[test]
 fn a_module_runs_without_its_model_or_llvm() {
@@ -41,7 +43,9 @@ fn a_module_for_a_better_cpu_is_refused_with_the_remedy() {
     let sandbox = Sandbox::new();
     let on_an_old_cpu = |arguments| sandbox.kernway(arguments).env("KERNWAY_CPU_LEVEL", "x86-64");
     on_an_old_cpu("compile digits.onnx -o m.kwm --target x86-64-v4").succeeds();
-    on_an_old_cpu("run m.kwm").fails_saying(&["x86-64-v4", "--target x86-64"]);
+    sandbox.write("out.npz", "precious");
+    on_an_old_cpu("run m.kwm -o out.npz").fails_saying(&["x86-64-v4", "--target x86-64"]);
+    assert_eq!(sandbox.read("out.npz"), b"precious");
     assert_eq!(on_an_old_cpu("inspect m.kwm --json").json()["targets"][0]["runs_here"], false);
 }
 
@@ -50,8 +54,10 @@ fn a_damaged_module_is_refused() {
     let sandbox = Sandbox::with_linear_model();
     sandbox.kernway("compile linear.onnx -o whole.kwm").succeeds();
     let whole = sandbox.read("whole.kwm");
+    sandbox.write("out.npz", "precious");
     let assert_refused = |cause: &str| {
-        sandbox.kernway("run m.kwm").fails_saying(&["m.kwm", cause]);
+        sandbox.kernway("run m.kwm -o out.npz").fails_saying(&["m.kwm", cause]);
+        assert_eq!(sandbox.read("out.npz"), b"precious");
         sandbox.kernway("inspect m.kwm").fails_saying(&["m.kwm", cause]);
     };
     for (length, cause) in [(0, "empty"), (5, "cut off"), (300, "cut off"), (whole.len() - 1, "cut off")] {
@@ -63,7 +69,25 @@ fn a_damaged_module_is_refused() {
         flip_byte(&sandbox.path("m.kwm"), |_| position);
         assert_refused(cause);
     }
-    // Loading maps the weights without reading them, so only `inspect` finds damage there.
-    flip_byte(&sandbox.path("whole.kwm"), |length| length - 1000);
-    sandbox.kernway("inspect whole.kwm").fails_saying(&["weights", "damaged"]);
+    sandbox.write("m.kwm", &whole);
+    flip_byte(&sandbox.path("m.kwm"), |length| length - 1000);
+    assert_refused("weights");
+}
+
+/// If this fails, the format or the kernels' contract has changed. Do not make the fixture again.
+#[test]
+fn a_module_of_format_version_1_still_runs() {
+    let sandbox = Sandbox::new();
+    sandbox.write("m.kwm", include_bytes!("fixtures/version1.kwm"));
+    assert_eq!(sandbox.read("m.kwm")[8..12], 1u32.to_le_bytes());
+    let module = sandbox.kernway("inspect m.kwm --json").json();
+    assert_eq!(module["outputs"], json!([{ "name": "y", "dtype": "f32", "shape": ["n", 2] }]));
+    sandbox.python("np.save('good.npy', np.array([2, 0, -1])); np.save('bad.npy', np.array([4]))");
+    for level in [CpuLevel::X86_64, CpuLevel::X86_64V3].into_iter().filter(|&level| runs_here(level)) {
+        let kernway = |arguments| sandbox.kernway(arguments).env("KERNWAY_CPU_LEVEL", level.name());
+        assert_eq!(kernway("bench m.kwm --seconds 0 --json").json()["target"], level.name());
+        kernway("run m.kwm --inputs ids=good.npy -o out.npz").succeeds();
+        sandbox.python("assert np.load('out.npz')['y'].tolist() == [[44, 22], [8, 4], [62, 31]]");
+        kernway("run m.kwm --inputs ids=bad.npy").fails_saying(&["lookup", "4", "out of range"]);
+    }
 }

@@ -1,6 +1,6 @@
 //! A folder with caches of its own, and ways to run the command and Python in it.
 
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
 use std::{env, fs};
@@ -67,11 +67,9 @@ impl Sandbox {
     /// Runs a snippet, which may be indented, with all of `helpers.py` in scope.
     #[track_caller]
     pub fn python(&self, snippet: &str) {
-        let python = env::var_os("KERNWAY_TEST_PYTHON")
-            .unwrap_or_else(|| Path::new(env!("CARGO_TARGET_TMPDIR")).join("../python/bin/python").into());
         let script =
             format!("{}\nimport sys, textwrap\nexec(textwrap.dedent(sys.argv[1]))", include_str!("helpers.py"));
-        let output = Command::new(python).args(["-c", &script, snippet]).current_dir(&self.folder).output();
+        let output = Command::new(python()).args(["-c", &script, snippet]).current_dir(&self.folder).output();
         let output = output.expect("these tests need Python with numpy and onnx: run `cargo xtask test`");
         assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     }
@@ -82,12 +80,31 @@ impl Sandbox {
     }
 }
 
+pub fn python() -> OsString {
+    env::var_os("KERNWAY_TEST_PYTHON")
+        .unwrap_or_else(|| Path::new(env!("CARGO_TARGET_TMPDIR")).join("../python/bin/python").into())
+}
+
 pub struct Kernway(pub Command);
 
 impl Kernway {
     pub fn env(mut self, name: &str, value: impl AsRef<OsStr>) -> Kernway {
         self.0.env(name, value);
         self
+    }
+
+    /// The same command, started by `program`, which takes it after its own `arguments`.
+    pub fn under(self, program: impl AsRef<OsStr>, arguments: &[&str]) -> Kernway {
+        let mut outer = Command::new(program);
+        outer.args(arguments).arg(self.0.get_program()).args(self.0.get_args());
+        outer.current_dir(self.0.get_current_dir().unwrap());
+        for (name, value) in self.0.get_envs() {
+            match value {
+                Some(value) => outer.env(name, value),
+                None => outer.env_remove(name),
+            };
+        }
+        Kernway(outer)
     }
 
     pub fn finish(mut self) -> (Option<i32>, Printed) {

@@ -11,6 +11,8 @@ mod elementwise;
 mod generate;
 mod layout;
 mod random;
+#[path = "../../../../../tests/skip.rs"]
+mod skip;
 
 use std::collections::BTreeSet;
 use std::ops::Range;
@@ -19,7 +21,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use builder::Case;
 use generate::{Step, generate};
 use kernway_base::{CpuLevel, Tensor};
-use kernway_drivers::cpu::{Cpu, host_level};
+use kernway_drivers::cpu::Cpu;
 use kernway_executor::Executor;
 use kernway_graph::reference;
 use kernway_module::Module;
@@ -122,9 +124,9 @@ fn seeds(cases: u64) -> Range<u64> {
 }
 
 fn compiled_matches(case: &Case) -> Outcome {
-    let (best, mut executors) = (host_level().unwrap(), Vec::new());
+    let mut executors = Vec::new();
     let devices = THREADS.map(|threads| Cpu::new(Some(threads)).unwrap());
-    for level in CpuLevel::ALL.into_iter().filter(|&level| level <= best) {
+    for level in CpuLevel::ALL.into_iter().filter(|&level| skip::runs_here(level)) {
         let failed = |error: &dyn std::fmt::Display| format!("{level}: {error}");
         let target = Target { level, caches: level.typical_caches() };
         let program =
