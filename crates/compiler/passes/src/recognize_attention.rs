@@ -10,7 +10,7 @@ use crate::rewriting::{
     with_scalar,
 };
 
-/// A fill this low swallows any score added to it, so adding it equals putting it in the score's place.
+/// A fill this low swallows any ordinary score, so it is added as a mask. A masked NaN or +inf then still gives NaN.
 const HIGHEST_FILL: f64 = -1e30;
 /// Bounds the recursion; real models take a handful of steps.
 const MAX_STEPS: usize = 24;
