@@ -4,11 +4,13 @@
 
 mod dim;
 mod dtype;
+mod gpu_kernel;
 mod target;
 mod tensor;
 
 pub use dim::{Atom, Dim, Requirement, Shape, Symbol, Term, contiguous_strides, display_shape, element_count};
 pub use dtype::{DType, Element};
 pub use half::{bf16, f16};
-pub use target::{CpuCaches, CpuLevel};
+pub use gpu_kernel::{GpuKernel, TensorAccess, TensorMap};
+pub use target::{CpuCaches, CpuLevel, GpuLevel, Precision};
 pub use tensor::{Tensor, TensorError};

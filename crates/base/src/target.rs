@@ -61,3 +61,21 @@ pub struct CpuCaches {
     pub l1_bytes: usize,
     pub l2_bytes: usize,
 }
+
+/// What GPU code is compiled for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum GpuLevel {
+    /// A compute capability: 90 is 9.0.
+    Cuda(u32),
+    OpenCl,
+}
+
+/// The type in which contractions read their operands. Sums are always kept in `f32`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub enum Precision {
+    #[default]
+    F32,
+    Tf32,
+    F16,
+    Bf16,
+}

@@ -62,6 +62,9 @@ fn result_dtype(op: &Op, inputs: &[DType]) -> Checked<DType> {
         (Op::Constant(tensor), _) => Ok(tensor.dtype()),
         (Op::Dims { .. } | Op::Iota(_), _) => Ok(DType::I64),
         (Op::Cast(to), _) => Ok(*to),
+        (Op::Packed(Packed::TensorMatMul { .. } | Packed::TensorConv { .. } | Packed::TensorAttention { .. }), _) => {
+            common(&inputs[..inputs.len().min(3)], float).map(|_| DType::F32)
+        }
         (Op::Select, [DType::Bool, values @ ..]) => common(values, any),
         (Op::Select, _) => Err("the condition must be bool"),
         (Op::WrapIndex { .. }, [DType::I64]) => Ok(DType::I64),
@@ -178,10 +181,11 @@ fn packed_shape(packed: &Packed, inputs: &[&[Dim]]) -> Checked<Shape> {
         (Packed::MatMul { columns }, [[left @ .., m, k], [right @ .., _, depth, _]]) => {
             product(left, right, [k, depth], [m, columns])
         }
-        (Packed::Conv { window, channels }, [[batch, _, _, _], [_, _, _, _]]) => {
+        (Packed::Conv { window, channels } | Packed::TensorConv { window, channels }, [[batch, _, _, _], [_, _, _, _]]) => {
             windowed(window, batch, &(*channels).into())
         }
-        (Packed::Attention { .. }, [[batch, queries, heads, _], _, [_, _, _, width], ..]) => {
+        (Packed::TensorMatMul { columns }, [[rows @ .., _], [_, _, _, _]]) => Ok([rows, std::slice::from_ref(columns)].concat()),
+        (Packed::Attention { .. } | Packed::TensorAttention { .. }, [[batch, queries, heads, _], _, [_, _, _, width], ..]) => {
             Ok([batch, queries, heads, width].map(Dim::clone).to_vec())
         }
         (Packed::WinogradInput { window, tile }, [[batch, _, _, channels]]) => {

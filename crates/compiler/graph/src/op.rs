@@ -187,6 +187,14 @@ pub enum Packed {
         scale_bits: u32,
         nan_to_zero: bool,
     },
+    /// For tensor cores: a dense left side, and a right side `[batches, columns, 1, k]` whose columns are padded and
+    /// reordered. Its batches are one, or all of the left side's leading axes. The result is `f32`.
+    TensorMatMul { columns: Dim },
+    /// The same for a dense image and weights `[1, channels, taps, input channels]`.
+    TensorConv { window: Window, channels: usize },
+    /// [`Op::Attention`] on 16-bit `q`, `k` and `v` whose features are contiguous, start on 16 bytes, and number a
+    /// multiple of 8 up to 256. The bias and the result are `f32`.
+    TensorAttention { scale_bits: u32, nan_to_zero: bool },
     /// An image to `[(tile + 2)², batch, tile rows, tile columns, channels]`, for a 3×3 window.
     WinogradInput {
         window: Window,

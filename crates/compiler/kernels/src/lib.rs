@@ -4,6 +4,9 @@
 
 pub mod cpu;
 pub mod fusion;
+pub mod gpu;
 mod support;
+mod template;
 
 pub use support::check_support;
+pub use template::Launch;

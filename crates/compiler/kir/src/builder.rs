@@ -59,6 +59,23 @@ impl Builder {
         self.define(Expr::Task, Type::INDEX)
     }
 
+    pub fn thread(&self) -> Val<'_> {
+        self.define(Expr::Thread, Type::INDEX)
+    }
+
+    pub fn tensor_map(&self, position: usize) -> Val<'_> {
+        self.define(Expr::TensorMap(position as u32), Type::Pointer)
+    }
+
+    pub fn barrier(&self) {
+        self.push(Stmt::Barrier);
+    }
+
+    pub fn ptx<'b>(&'b self, text: &str, updates: &[Cell<'b>], inputs: &[Val<'b>]) {
+        let (updates, inputs) = (updates.iter().map(|cell| cell.variable), inputs.iter().map(|input| input.id));
+        self.push(Stmt::Ptx { text: text.to_owned(), updates: updates.collect(), inputs: inputs.collect() });
+    }
+
     pub fn bits(&self, ty: Type, bits: u64) -> Val<'_> {
         self.define(Expr::Constant(bits), ty)
     }

@@ -1,4 +1,4 @@
-use kernway_base::DType;
+use kernway_base::{DType, TensorMap};
 
 /// The work of one task. Two kernels that compare equal compile to the same code.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -7,6 +7,9 @@ pub struct Kernel {
     pub name: String,
     /// How many buffers it is given.
     pub buffers: u32,
+    /// On a GPU, how many threads run the body together for one task, sharing its scratch memory. Zero on a CPU.
+    pub threads: u32,
+    pub tensor_maps: Vec<TensorMap>,
     /// The type of each value.
     pub values: Vec<Type>,
     pub variables: Vec<Type>,
@@ -23,7 +26,8 @@ pub struct Variable(pub u32);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Type {
-    /// A scalar has one lane. In memory a `bool` is a byte, and any but 0 loads as true. There is no `f16` or `bf16`.
+    /// A scalar has one lane. In memory a `bool` is a byte, and any but 0 loads as true. `f16` and `bf16`
+    /// exist only on a GPU, to be moved, selected, reinterpreted and cast; narrowing to `f16` saturates finite values.
     Number { dtype: DType, lanes: u16 },
     /// It may point anywhere, so long as it is not used to access memory.
     Pointer,
@@ -44,6 +48,11 @@ pub enum Stmt {
         pointer: Value,
         into: Cache,
     },
+    /// All of a task's threads wait here, and then see each other's stores to scratch memory.
+    Barrier,
+    /// PTX. Its operands `%0`, `%1`, … are the lanes of `updates`, read and written, then those of `inputs`. A pair of
+    /// 16-bit lanes is one 32-bit operand, and a pointer into scratch memory is a 32-bit shared address.
+    Ptx { text: String, updates: Vec<Variable>, inputs: Vec<Value> },
     /// Runs `body` for the `i64` `index` from `start` while it is below `end`. The step is positive.
     For {
         index: Value,
@@ -76,6 +85,10 @@ pub enum Expr {
     Symbol(u32),
     /// The number of this task, as `i64`.
     Task,
+    /// The number of this thread in its task, as `i64`.
+    Thread,
+    /// The address of one of the kernel's tensor maps.
+    TensorMap(u32),
     /// These bits in every lane; integers are sign- or zero-extended as their type says.
     Constant(u64),
     /// The integers `0, 1, 2, …` across the lanes.

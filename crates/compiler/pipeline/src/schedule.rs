@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use kernway_base::{Tensor, element_count};
 use kernway_graph::{Graph, Op};
-use kernway_kernels::cpu::{self, Launch};
+use kernway_kernels::{Launch, cpu};
 use kernway_kernels::fusion::{Slot, fuse};
 use kernway_kir::Kernel;
 use kernway_module::plan::{Buffer, Check, CheckKind, Plan, Port, Step};

@@ -6,10 +6,11 @@
 use kernway_base::{DType::F32, Dim};
 use kernway_kir::{Builder, Cache, Type, Val};
 
-use super::loops::{CHAINS, LINE_FLOATS, Lanes, Shares, div_rem, for_vectors, unrolled};
-use super::site::Site;
+use crate::template::loops::{CHAINS, LINE_FLOATS, Lanes, Shares, div_rem, for_vectors, unrolled};
+use crate::template::site::Site;
 use super::tile::{RowTiles, SCALAR, Tile};
-use super::{Cpu, Launch, math, typical};
+use super::{Cpu, Launch, typical};
+use crate::template::math;
 use crate::fusion::{Formula, Group, View};
 
 const UNROLL: usize = 4;

@@ -3,8 +3,8 @@
 use kernway_base::Dim;
 use kernway_kir::Builder;
 
-use super::loops::{Batches, LINE_FLOATS, TASK_ELEMENTS, div_rem, for_vectors, total, unflatten, width_for};
-use super::site::Site;
+use crate::template::loops::{Batches, LINE_FLOATS, TASK_ELEMENTS, div_rem, for_vectors, total, unflatten, width_for};
+use crate::template::site::Site;
 use super::{Cpu, Launch};
 use crate::fusion::{Group, Linear, Run, merge_axes};
 

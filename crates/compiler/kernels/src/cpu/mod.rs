@@ -2,14 +2,10 @@
 
 mod attention;
 mod contraction;
-mod elementwise;
-mod loops;
 mod map;
-mod math;
 mod normalize;
 mod pack;
 mod reduce;
-mod site;
 mod tile;
 mod window;
 mod winograd;
@@ -20,19 +16,12 @@ use kernway_kir::{Builder, Kernel};
 pub use pack::pack;
 
 use crate::fusion::Group;
+use crate::template::{Launch, typical};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Cpu {
     pub level: CpuLevel,
     pub caches: CpuCaches,
-}
-
-/// How a kernel is run.
-#[derive(Debug, Default)]
-pub struct Launch {
-    pub tasks: Dim,
-    pub scratch_bytes: Dim,
-    pub flops: Dim,
 }
 
 /// Writes the kernel for a group of a graph that [`pack`] has prepared.
@@ -73,12 +62,3 @@ pub(crate) fn has_few_channels(image: &[Dim]) -> bool {
     image[3].as_usize().is_some_and(|channels| channels <= 4)
 }
 
-/// A size for cost estimates, taking each free dimension to be of middling size.
-fn typical(size: &Dim) -> usize {
-    let value = match size.symbols().as_slice() {
-        [] => size.as_const(),
-        // Several free dimensions usually include a batch, which is small.
-        symbols @ [.., last] => size.eval(&vec![if symbols.len() == 1 { 128 } else { 16 }; last.0 as usize + 1]),
-    };
-    value.unwrap_or(i64::MAX).clamp(1, 1 << 24) as usize
-}

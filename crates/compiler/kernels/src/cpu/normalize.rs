@@ -4,10 +4,11 @@ use kernway_base::DType;
 use kernway_graph::ReduceOp;
 use kernway_kir::{Builder, Type, UnaryOp, Val};
 
-use super::loops::{Batches, CHAINS, Lanes, for_vectors, total, unflatten, width_for};
+use crate::template::loops::{Batches, CHAINS, Lanes, for_vectors, total, unflatten, width_for};
 use super::reduce::{Fold, kept_runs};
-use super::site::Site;
-use super::{Cpu, Launch, math};
+use crate::template::site::Site;
+use super::{Cpu, Launch};
+use crate::template::math;
 use crate::fusion::{Formula, Group};
 
 pub(super) fn softmax(b: &Builder, group: &Group, cpu: &Cpu, input: &Formula) -> Launch {

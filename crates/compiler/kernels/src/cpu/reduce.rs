@@ -4,10 +4,10 @@ use kernway_base::{DType, Dim};
 use kernway_graph::{BinaryOp, ReduceOp};
 use kernway_kir::{Builder, Type, Val};
 
-use super::elementwise::{across_lanes, binary};
-use super::loops::{Batches, CHAINS, Lanes, div_rem, for_vectors, total, unflatten, width_for};
+use crate::template::elementwise::{across_lanes, binary};
+use crate::template::loops::{Batches, CHAINS, Lanes, div_rem, for_vectors, total, unflatten, width_for};
 use super::map::vector_run;
-use super::site::Site;
+use crate::template::site::Site;
 use super::{Cpu, Launch};
 use crate::fusion::{Formula, Group, Run, merge_axes};
 

@@ -4,7 +4,7 @@ use kernway_base::DType;
 use kernway_kir::{Builder, Cell, Type, UnaryOp, Val};
 
 use super::Cpu;
-use super::loops::{Shares, div_rem};
+use crate::template::loops::{Shares, div_rem};
 
 pub(super) const SCALAR: Type = Type::scalar(DType::F32);
 /// Each row costs an address register when the rows are not a known distance apart.

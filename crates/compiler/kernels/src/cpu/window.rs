@@ -6,9 +6,9 @@ use kernway_base::{DType::F32, Dim};
 use kernway_graph::{BinaryOp, PoolOp, Window};
 use kernway_kir::{Builder, Cell, Val};
 
-use super::elementwise::binary;
-use super::loops::{Batches, Lanes, div_rem, for_vectors, width_for};
-use super::site::Site;
+use crate::template::elementwise::binary;
+use crate::template::loops::{Batches, Lanes, div_rem, for_vectors, width_for};
+use crate::template::site::Site;
 use super::{Cpu, Launch};
 use crate::fusion::{Formula, Group, View};
 

@@ -5,8 +5,8 @@ use kernway_base::{DType::F32, Dim};
 use kernway_graph::Window;
 use kernway_kir::{Builder, Cache, Operand, Val};
 
-use super::loops::{Batches, LINE_FLOATS, Lanes, div_rem, for_vectors, width_for};
-use super::site::Site;
+use crate::template::loops::{Batches, LINE_FLOATS, Lanes, div_rem, for_vectors, width_for};
+use crate::template::site::Site;
 use super::{Cpu, Launch};
 use crate::fusion::{Formula, Group};
 

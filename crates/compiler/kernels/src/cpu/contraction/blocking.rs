@@ -6,7 +6,7 @@
 use kernway_base::DType;
 
 use super::Contraction;
-use crate::cpu::loops::{LINE_FLOATS, total};
+use crate::template::loops::{LINE_FLOATS, total};
 use crate::cpu::{Cpu, typical};
 
 /// Vector multiply-adds in a task: some 15 microseconds, so that threads finish together.

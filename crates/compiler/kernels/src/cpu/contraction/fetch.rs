@@ -3,7 +3,7 @@
 use kernway_base::DType;
 use kernway_kir::{Cache, Cell, Val};
 
-use crate::cpu::loops::{LINE_FLOATS, div_rem};
+use crate::template::loops::{LINE_FLOATS, div_rem};
 
 /// Rates are fixed-point numbers with this many bits of fraction.
 const FRACTION_BITS: usize = 8;

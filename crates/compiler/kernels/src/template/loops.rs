@@ -6,46 +6,46 @@ use kernway_kir::{Builder, Operand, Type, Val};
 use crate::fusion::Run;
 
 /// Light work is cut into tasks of about this many elements: a few microseconds each.
-pub(super) const TASK_ELEMENTS: usize = 8192;
+pub(crate) const TASK_ELEMENTS: usize = 8192;
 
-pub(super) const LINE_FLOATS: usize = 16;
+pub(crate) const LINE_FLOATS: usize = 16;
 /// This many independent chains of arithmetic keep the vector units busy.
-pub(super) const CHAINS: usize = 4;
+pub(crate) const CHAINS: usize = 4;
 
 /// Some lanes of a vector: all of them, or the first `count`, which is at least 1.
 #[derive(Clone, Copy)]
-pub(super) struct Lanes<'b> {
+pub(crate) struct Lanes<'b> {
     pub width: usize,
     pub count: Option<Val<'b>>,
 }
 
 impl<'b> Lanes<'b> {
-    pub(super) fn all(width: usize) -> Lanes<'b> {
+    pub(crate) fn all(width: usize) -> Lanes<'b> {
         Lanes { width, count: None }
     }
 
-    pub(super) fn first(width: usize, count: Val<'b>) -> Lanes<'b> {
+    pub(crate) fn first(width: usize, count: Val<'b>) -> Lanes<'b> {
         let is_partial = width > 1 && count.as_const().is_none_or(|count| count < width as i64);
         Lanes { width, count: is_partial.then_some(count) }
     }
 
-    pub(super) fn mask(self) -> Option<Val<'b>> {
+    pub(crate) fn mask(self) -> Option<Val<'b>> {
         let count = self.count?.min(self.width).cast(DType::I32);
         Some(count.builder.lane_index(DType::I32, self.width).less(count))
     }
 
-    pub(super) fn of(self, dtype: DType) -> Type {
+    pub(crate) fn of(self, dtype: DType) -> Type {
         Type::vector(dtype, self.width)
     }
 
     /// `value` in these lanes and `filler` in the others.
-    pub(super) fn or(self, value: Val<'b>, filler: impl Operand<'b>) -> Val<'b> {
+    pub(crate) fn or(self, value: Val<'b>, filler: impl Operand<'b>) -> Val<'b> {
         self.mask().map_or(value.splat(self.width), |mask| mask.select(value, filler))
     }
 }
 
 /// Covers `0..extent` with whole vectors, then one partial vector. `body` gets the position of the first lane.
-pub(super) fn for_vectors<'b>(
+pub(crate) fn for_vectors<'b>(
     b: &'b Builder,
     extent: impl Operand<'b>,
     width: usize,
@@ -58,7 +58,7 @@ pub(super) fn for_vectors<'b>(
 }
 
 /// Covers `start..end` one by one, with the body written `times` over and again for what is left.
-pub(super) fn unrolled<'b>(
+pub(crate) fn unrolled<'b>(
     b: &'b Builder,
     start: Val<'b>,
     count: Val<'b>,
@@ -71,16 +71,16 @@ pub(super) fn unrolled<'b>(
 }
 
 /// The widest useful vector for an axis: at most `widest`, and no wider than the axis needs.
-pub(super) fn width_for(extent: &Dim, widest: usize) -> usize {
+pub(crate) fn width_for(extent: &Dim, widest: usize) -> usize {
     extent.as_usize().map_or(widest, |extent| extent.next_power_of_two().min(widest))
 }
 
-pub(super) fn total(runs: &[Run]) -> Dim {
+pub(crate) fn total(runs: &[Run]) -> Dim {
     runs.iter().fold(Dim::from(1), |total, run| total * &run.extent)
 }
 
 /// `point`, with the axes of `runs` set to their `flat`-th combination.
-pub(super) fn unflatten<'b>(point: &[Val<'b>], runs: &[Run], mut flat: Val<'b>) -> Vec<Val<'b>> {
+pub(crate) fn unflatten<'b>(point: &[Val<'b>], runs: &[Run], mut flat: Val<'b>) -> Vec<Val<'b>> {
     let mut point = point.to_vec();
     for (position, run) in runs.iter().enumerate().rev() {
         if position == 0 {
@@ -93,7 +93,7 @@ pub(super) fn unflatten<'b>(point: &[Val<'b>], runs: &[Run], mut flat: Val<'b>) 
 }
 
 /// For a dividend that is not negative. Unsigned division is the cheaper, and a zero divisor means no task runs.
-pub(super) fn div_rem<'b>(dividend: Val<'b>, divisor: impl Operand<'b>) -> (Val<'b>, Val<'b>) {
+pub(crate) fn div_rem<'b>(dividend: Val<'b>, divisor: impl Operand<'b>) -> (Val<'b>, Val<'b>) {
     let divisor = dividend.like(divisor).max(1);
     if dividend.as_const().is_some() || divisor.as_const() == Some(1) {
         return (dividend / divisor, dividend % divisor);
@@ -103,20 +103,20 @@ pub(super) fn div_rem<'b>(dividend: Val<'b>, divisor: impl Operand<'b>) -> (Val<
 }
 
 /// Items dealt into consecutive parts whose sizes differ by at most one.
-pub(super) struct Shares<'b> {
+pub(crate) struct Shares<'b> {
     least: Val<'b>,
     /// How many parts, from the first, hold one more.
     larger: Val<'b>,
 }
 
 impl<'b> Shares<'b> {
-    pub(super) fn new(items: Val<'b>, parts: impl Operand<'b>) -> Shares<'b> {
+    pub(crate) fn new(items: Val<'b>, parts: impl Operand<'b>) -> Shares<'b> {
         let (least, larger) = div_rem(items, parts);
         Shares { least, larger }
     }
 
     /// A part's first item and its size.
-    pub(super) fn get(&self, part: Val<'b>) -> (Val<'b>, Val<'b>) {
+    pub(crate) fn get(&self, part: Val<'b>) -> (Val<'b>, Val<'b>) {
         let is_larger =
             if self.larger.as_const() == Some(0) { part.builder.boolean(false) } else { part.less(self.larger) };
         (part * self.least + is_larger.select(part, self.larger), self.least + is_larger.cast(DType::I64))
@@ -124,22 +124,22 @@ impl<'b> Shares<'b> {
 }
 
 /// Items cut into consecutive batches, each of which is worth a task.
-pub(super) struct Batches {
+pub(crate) struct Batches {
     items: Dim,
     size: Dim,
 }
 
 impl Batches {
     /// Batches of about [`TASK_ELEMENTS`], for items that each cost `elements`.
-    pub(super) fn new(items: Dim, elements: &Dim) -> Batches {
+    pub(crate) fn new(items: Dim, elements: &Dim) -> Batches {
         Batches { items, size: Dim::from(TASK_ELEMENTS).div_floor(elements.larger(1)).larger(1) }
     }
 
-    pub(super) fn count(&self) -> Dim {
+    pub(crate) fn count(&self) -> Dim {
         (&self.items + &self.size - 1).div_floor(&self.size)
     }
 
-    pub(super) fn for_each<'b>(&self, batch: Val<'b>, body: impl FnOnce(Val<'b>)) {
+    pub(crate) fn for_each<'b>(&self, batch: Val<'b>, body: impl FnOnce(Val<'b>)) {
         let first = batch * &self.size;
         batch.builder.step_by(first, (first + &self.size).min(&self.items), 1, body);
     }

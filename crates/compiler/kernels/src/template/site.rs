@@ -9,7 +9,7 @@ use crate::fusion::{Formula, Group, Linear, Term, View};
 
 /// A place in a kernel's axes, and a vector's worth of elements from there along one of them.
 #[derive(Clone)]
-pub(super) struct Site<'b> {
+pub(crate) struct Site<'b> {
     pub builder: &'b Builder,
     pub point: Vec<Val<'b>>,
     pub axis: usize,
@@ -25,12 +25,12 @@ struct Spread<'b> {
 
 impl<'b> Site<'b> {
     /// One element.
-    pub(super) fn scalar(builder: &'b Builder, point: Vec<Val<'b>>) -> Site<'b> {
+    pub(crate) fn scalar(builder: &'b Builder, point: Vec<Val<'b>>) -> Site<'b> {
         Site { builder, point, axis: usize::MAX, lanes: Lanes::all(1) }
     }
 
     /// The elements from `position` along `axis`, which may be past the last axis if there is just one lane.
-    pub(super) fn along(point: &[Val<'b>], axis: usize, position: Val<'b>, lanes: Lanes<'b>) -> Site<'b> {
+    pub(crate) fn along(point: &[Val<'b>], axis: usize, position: Val<'b>, lanes: Lanes<'b>) -> Site<'b> {
         let mut point = point.to_vec();
         if let Some(place) = point.get_mut(axis) {
             *place = position;
@@ -39,23 +39,23 @@ impl<'b> Site<'b> {
     }
 
     /// The value of `at` in the first lane, leaving out its indirect part.
-    pub(super) fn position(&self, at: &Linear) -> Val<'b> {
+    pub(crate) fn position(&self, at: &Linear) -> Val<'b> {
         let moving = self.point.iter().zip(&at.strides);
         moving.fold(self.builder.index(&at.offset), |sum, (&position, stride)| sum + position * stride)
     }
 
     /// The address of the first lane's element of an `f32` view.
-    pub(super) fn address(&self, view: &View) -> Val<'b> {
+    pub(crate) fn address(&self, view: &View) -> Val<'b> {
         self.builder.buffer(view.slot).offset(self.position(&view.at), DType::F32)
     }
 
     /// Reads an `f32` view, or gives zero if the scalar `guard` is false.
-    pub(super) fn read(&self, view: &View, guard: Option<Val<'b>>) -> Val<'b> {
+    pub(crate) fn read(&self, view: &View, guard: Option<Val<'b>>) -> Val<'b> {
         self.load(view.slot, DType::F32, self.spread(&view.at, &[]), guard).splat(self.lanes.width)
     }
 
     /// Applies the group's formula to the anchor's result, and stores that.
-    pub(super) fn finish(&self, group: &Group, anchor: Option<Val<'b>>) {
+    pub(crate) fn finish(&self, group: &Group, anchor: Option<Val<'b>>) {
         let value = self.evaluate(&group.result, anchor);
         let address = self.builder.buffer(0).offset(self.position(&group.destination), value.dtype());
         match self.lanes.count.and_then(Val::as_const) {
@@ -66,7 +66,7 @@ impl<'b> Site<'b> {
     }
 
     /// Asks for the lines that [`Site::finish`] will write, and for those it will read that vary along `axes`.
-    pub(super) fn prefetch(&self, group: &Group, axes: &[usize]) {
+    pub(crate) fn prefetch(&self, group: &Group, axes: &[usize]) {
         let fetch = |slot: usize, at: &Linear, dtype: DType| {
             self.builder.buffer(slot).offset(self.position(at), dtype).prefetch(Cache::L1);
         };
@@ -82,7 +82,7 @@ impl<'b> Site<'b> {
     }
 
     /// Terms that are the same in every lane are computed as scalars.
-    pub(super) fn evaluate(&self, formula: &Formula, anchor: Option<Val<'b>>) -> Val<'b> {
+    pub(crate) fn evaluate(&self, formula: &Formula, anchor: Option<Val<'b>>) -> Val<'b> {
         let mut values: Vec<Val<'b>> = Vec::with_capacity(formula.terms.len());
         for (term, dtype) in &formula.terms {
             let value = match term {

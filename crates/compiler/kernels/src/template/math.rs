@@ -64,7 +64,7 @@ fn split_exp(x: Val<'_>) -> (Val<'_>, Val<'_>) {
     (polynomial(whole.mul_add(LN_2_HIGH - LN_2, whole.mul_add(-LN_2_HIGH, x)), &EXP), rounded)
 }
 
-pub(super) fn exp(x: Val<'_>) -> Val<'_> {
+pub(crate) fn exp(x: Val<'_>) -> Val<'_> {
     let (mantissa, rounded) = split_exp(clamp(x, -105.0, 89.0));
     scaled(mantissa, rounded - ROUNDER)
 }
@@ -75,30 +75,30 @@ fn one_plus_exp(x: Val<'_>) -> Val<'_> {
 }
 
 /// `exp` for softmax, where `x` is not positive and results below 1e-38 may as well be zero.
-pub(super) fn exp_of_nonpositive(x: Val<'_>) -> Val<'_> {
+pub(crate) fn exp_of_nonpositive(x: Val<'_>) -> Val<'_> {
     exp2(x.like(-127).max(x * LOG2_E))
 }
 
-pub(super) fn sigmoid(x: Val<'_>) -> Val<'_> {
+pub(crate) fn sigmoid(x: Val<'_>) -> Val<'_> {
     x.like(1) / one_plus_exp(-x)
 }
 
-pub(super) fn tanh(x: Val<'_>) -> Val<'_> {
+pub(crate) fn tanh(x: Val<'_>) -> Val<'_> {
     let large = x.like(1) - x.like(2) / one_plus_exp(x.abs() * 2);
     x.abs().less(0.6).select(x * polynomial(x * x, &SMALL_TANH), x.less(0).select(-large, large))
 }
 
-pub(super) fn erf(x: Val<'_>) -> Val<'_> {
+pub(crate) fn erf(x: Val<'_>) -> Val<'_> {
     let large = x.like(1) - exp2(polynomial(x.like(4).min(x.abs()), &LOG2_ERFC));
     x.abs().less(0.9).select(x * polynomial(x * x, &SMALL_ERF), x.less(0).select(-large, large))
 }
 
-pub(super) fn gelu(x: Val<'_>) -> Val<'_> {
+pub(crate) fn gelu(x: Val<'_>) -> Val<'_> {
     let size = x.abs().min(6);
     (-size).mul_add(exp2(polynomial(size, &LOG2_TAIL)), x.like(0).max(x))
 }
 
-pub(super) fn gelu_tanh(x: Val<'_>) -> Val<'_> {
+pub(crate) fn gelu_tanh(x: Val<'_>) -> Val<'_> {
     let scale = 4.0 / TAU.sqrt();
     x * sigmoid(x * (x * x).mul_add(0.044715 * scale, scale))
 }
@@ -116,12 +116,12 @@ fn log2(x: Val<'_>) -> Val<'_> {
     (x.greater(0) & x.less(f64::INFINITY)).select(finite, special)
 }
 
-pub(super) fn log(x: Val<'_>) -> Val<'_> {
+pub(crate) fn log(x: Val<'_>) -> Val<'_> {
     (log2(x) * LN_2).cast(DType::F32)
 }
 
 /// With the special cases of C's `pow`.
-pub(super) fn pow<'b>(x: Val<'b>, y: Val<'b>) -> Val<'b> {
+pub(crate) fn pow<'b>(x: Val<'b>, y: Val<'b>) -> Val<'b> {
     let exponent = clamp(log2(x.abs()) * y.cast(DType::F64), -152.0, 129.0);
     let whole = exponent.unary(UnaryOp::Round);
     let size = scaled(polynomial((exponent - whole).cast(DType::F32), &EXP2), whole.cast(DType::F32));
@@ -133,7 +133,7 @@ pub(super) fn pow<'b>(x: Val<'b>, y: Val<'b>) -> Val<'b> {
 }
 
 /// The sine of `x` radians plus `phase` turns. Whole turns are dropped exactly, however large `x` is.
-pub(super) fn sin(x: Val<'_>, phase: f64) -> Val<'_> {
+pub(crate) fn sin(x: Val<'_>, phase: f64) -> Val<'_> {
     fn fraction(value: Val<'_>) -> Val<'_> {
         value - value.unary(UnaryOp::Round)
     }

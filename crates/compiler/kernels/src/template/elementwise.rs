@@ -7,12 +7,12 @@ use kernway_kir::{self as kir, Val};
 use super::math;
 
 /// Where an operator reports bad data, and which lanes hold real data.
-pub(super) struct Report<'b> {
+pub(crate) struct Report<'b> {
     pub buffer: Val<'b>,
     pub active: Val<'b>,
 }
 
-pub(super) fn apply<'b>(op: &Op, inputs: &[Val<'b>], report: Option<Report<'b>>) -> Val<'b> {
+pub(crate) fn apply<'b>(op: &Op, inputs: &[Val<'b>], report: Option<Report<'b>>) -> Val<'b> {
     match (op, inputs, report) {
         (Op::WrapIndex { extent }, &[index], Some(report)) => wrap_index(index, extent, &report),
         (Op::Binary(op), &[a, b], Some(report)) => divide_integers(*op, a, b, &report),
@@ -46,7 +46,7 @@ fn unary(op: UnaryOp, x: Val<'_>) -> Val<'_> {
     }
 }
 
-pub(super) fn binary<'b>(op: BinaryOp, a: Val<'b>, b: Val<'b>) -> Val<'b> {
+pub(crate) fn binary<'b>(op: BinaryOp, a: Val<'b>, b: Val<'b>) -> Val<'b> {
     match op {
         BinaryOp::Add => a + b,
         BinaryOp::Sub => a - b,
@@ -79,7 +79,7 @@ fn extreme<'b>(op: kir::BinaryOp, a: Val<'b>, b: Val<'b>) -> Val<'b> {
 }
 
 /// Combines the lanes of `vector`, whose width is a power of two.
-pub(super) fn across_lanes<'b>(mut vector: Val<'b>, combine: impl Fn(Val<'b>, Val<'b>) -> Val<'b>) -> Val<'b> {
+pub(crate) fn across_lanes<'b>(mut vector: Val<'b>, combine: impl Fn(Val<'b>, Val<'b>) -> Val<'b>) -> Val<'b> {
     while vector.lanes() > 1 {
         let half = vector.lanes() / 2;
         vector = combine(vector.shuffle(0..half), vector.shuffle(half..2 * half));

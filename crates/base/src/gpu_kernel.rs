@@ -1,0 +1,43 @@
+//! What a driver needs to know of a GPU kernel. Modules store these: add fields only with a new format version.
+
+use serde::{Deserialize, Serialize};
+
+use crate::Dim;
+
+/// What stands at a kernel's offset in a GPU program's code, encoded with `postcard`.
+///
+/// The kernel's parameters are the step's buffers, the free dimensions as `i64`, and then its tensor maps by value in
+/// CUDA, or its scratch memory as a `__local` pointer in OpenCL. A task is a block, and scratch is its shared memory.
+/// Every buffer starts on at least 64 bytes.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct GpuKernel {
+    /// In one block.
+    pub threads: u32,
+    /// Whether it waits for the kernel before it by itself, and so may be started before that one ends.
+    pub starts_early: bool,
+    pub tensor_maps: Vec<TensorMap>,
+    /// A cubin, or OpenCL C, that defines the kernel under its name.
+    pub image: Vec<u8>,
+}
+
+/// How Hopper's copy engine sees a dense array. It fills shared memory in rows of 128 swizzled bytes, and reads zero
+/// outside the array.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct TensorMap {
+    /// A position among the kernel's buffers. The array starts where it does.
+    pub buffer: u32,
+    /// 2 or 4.
+    pub element_bytes: u32,
+    /// Innermost first. If one is zero the kernel does not use the map.
+    pub extents: Vec<Dim>,
+    pub access: TensorAccess,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum TensorAccess {
+    /// A box of these extents, innermost first.
+    Tiled(Vec<u32>),
+    /// For `[channels, width, height, batch]`: the same tap of `pixels` consecutive windows. Pairs are width, then
+    /// height; the corners are offsets from the image's first and last pixels to the first and last windows' starts.
+    Windows { channels: u32, pixels: u32, lower_corner: [Dim; 2], upper_corner: [Dim; 2], strides: [u32; 2] },
+}

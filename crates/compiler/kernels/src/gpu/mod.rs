@@ -1,0 +1,44 @@
+//! The GPU's templates. A task is a block of threads, and its scratch memory is shared among them.
+
+mod pack;
+mod portable;
+mod precision;
+mod tensor;
+
+use kernway_base::{GpuLevel, Precision, TensorMap};
+use kernway_graph::Op;
+use kernway_kir::{Builder, Kernel};
+pub use pack::pack;
+
+use crate::fusion::Group;
+use crate::template::Launch;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Gpu {
+    pub level: GpuLevel,
+    pub precision: Precision,
+    /// The most that one block may have.
+    pub threads: usize,
+    pub shared_bytes: usize,
+    /// How many multiprocessors to fill. It affects speed only.
+    pub processors: usize,
+}
+
+/// What a template wrote.
+#[derive(Default)]
+struct Written {
+    name: &'static str,
+    threads: usize,
+    tensor_maps: Vec<TensorMap>,
+    launch: Launch,
+}
+
+/// Writes the kernel for a group of a graph that [`pack`] has prepared.
+pub fn generate(group: &Group, gpu: &Gpu) -> (Kernel, Launch) {
+    let b = Builder::new(group.slots.len());
+    let Written { name, threads, tensor_maps, launch } = match group.anchor.as_ref().map(|anchor| &anchor.op) {
+        Some(Op::Packed(_)) => tensor::write(&b, group, gpu),
+        _ => portable::write(&b, group, gpu),
+    };
+    (Kernel { threads: threads as u32, tensor_maps, ..b.finish(name) }, launch)
+}

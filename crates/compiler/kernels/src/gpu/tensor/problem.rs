@@ -1,0 +1,85 @@
+//! A packed product or convolution as the tensor cores see it, and the storing of their results.
+
+use kernway_base::{DType, Dim};
+use kernway_graph::{Op, Packed, Window};
+use kernway_kir::Val;
+
+use crate::fusion::{Anchor, Group, Run, View, merge_axes};
+use crate::template::loops::{Lanes, total, unflatten};
+use crate::template::site::Site;
+
+/// The right side's columns are stored in groups of this many, reordered so that the sums which the hardware deals to
+/// one thread are neighbours: stored column `8j + 2q + e` of a group is its true column `8q + 2j + e`.
+pub(in crate::gpu) const COLUMN_GROUP: usize = 32;
+const THREAD_COLUMNS: usize = 8;
+
+/// Both sides are dense, of one type, and start on 16 bytes, as does each of their rows.
+pub(super) struct Problem<'a> {
+    pub group: &'a Group,
+    /// `f16`, `bf16`, or `f32` to be read as `tf32`.
+    pub dtype: DType,
+    /// `[batches, rows, channels]`, or the image `[.., .., .., channels]` whose windows are the rows.
+    pub left: View,
+    /// `[batches, stored_columns, taps, channels]`.
+    pub right: View,
+    pub window: Option<&'a Window>,
+    pub batches: Dim,
+    pub rows: Dim,
+    pub columns: Dim,
+    /// Whole groups, padded with zeros.
+    pub stored_columns: Dim,
+    pub taps: usize,
+    pub channels: Dim,
+    /// The result's axes but the last.
+    runs: Vec<Run>,
+}
+
+impl<'a> Problem<'a> {
+    pub(super) fn new(group: &'a Group, anchor: &'a Anchor) -> Problem<'a> {
+        let (left, right) = (anchor.operands[0].view(), anchor.operands[1].view());
+        let window = match &anchor.op {
+            Op::Packed(Packed::TensorConv { window, .. }) => Some(window),
+            _ => None,
+        };
+        let (shape, last) = (&group.result.shape, group.result.shape.len() - 1);
+        let runs = merge_axes(shape, 0..last, group.result.linears().chain([&group.destination]));
+        let [batches, stored_columns, _, channels] = [0, 1, 2, 3].map(|axis| right.shape[axis].clone());
+        Problem {
+            group,
+            dtype: anchor.operands[0].dtype(),
+            rows: total(&runs).div_floor(&batches),
+            columns: shape[last].clone(),
+            taps: window.map_or(1, |window| window.kernel[0] * window.kernel[1]),
+            left,
+            right,
+            window,
+            batches,
+            stored_columns,
+            channels,
+            runs,
+        }
+    }
+
+    pub(super) fn flops(&self) -> Dim {
+        &self.batches * &self.rows * &self.columns * &self.channels * (2 * self.taps)
+    }
+
+    /// Finishes and stores one thread's sums for one row, unless they lie outside the result.
+    ///
+    /// `sums` holds eight lanes for each group of columns from `first_column` on, in the order that they are stored;
+    /// `quad_lane` is the thread's number modulo 4.
+    pub(super) fn finish_row<'b>(&self, batch: Val<'b>, row: Val<'b>, first_column: Val<'b>, quad_lane: Val<'b>, sums: &[Val<'b>]) {
+        let (b, axis) = (row.builder, self.group.result.shape.len() - 1);
+        b.when(row.less(&self.rows), || {
+            let point = unflatten(&vec![b.int(0); axis + 1], &self.runs, batch * &self.rows + row);
+            for (position, &sum) in sums.iter().enumerate() {
+                let column = first_column + position * COLUMN_GROUP + quad_lane * THREAD_COLUMNS;
+                let lanes = match self.columns.modulo(THREAD_COLUMNS).is(0) {
+                    true => Lanes::all(THREAD_COLUMNS),
+                    false => Lanes::first(THREAD_COLUMNS, b.index(&self.columns) - column),
+                };
+                b.when(column.less(&self.columns), || Site::along(&point, axis, column, lanes).finish(self.group, Some(sum)));
+            }
+        });
+    }
+}

@@ -1,0 +1,26 @@
+//! What the templates of every device are written with.
+
+pub(crate) mod elementwise;
+pub(crate) mod loops;
+pub(crate) mod math;
+pub(crate) mod site;
+
+use kernway_base::Dim;
+
+/// How a kernel is run.
+#[derive(Debug, Default)]
+pub struct Launch {
+    pub tasks: Dim,
+    pub scratch_bytes: Dim,
+    pub flops: Dim,
+}
+
+/// A size for cost estimates, taking each free dimension to be of middling size.
+pub(crate) fn typical(size: &Dim) -> usize {
+    let value = match size.symbols().as_slice() {
+        [] => size.as_const(),
+        // Several free dimensions usually include a batch, which is small.
+        symbols @ [.., last] => size.eval(&vec![if symbols.len() == 1 { 128 } else { 16 }; last.0 as usize + 1]),
+    };
+    value.unwrap_or(i64::MAX).clamp(1, 1 << 24) as usize
+}
