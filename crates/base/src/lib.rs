@@ -12,5 +12,5 @@ pub use dim::{Atom, Dim, Requirement, Shape, Symbol, Term, contiguous_strides, d
 pub use dtype::{DType, Element};
 pub use half::{bf16, f16};
 pub use gpu_kernel::{GpuKernel, TensorAccess, TensorMap};
-pub use target::{CpuCaches, CpuLevel, GpuLevel, Precision};
+pub use target::{CpuCaches, CpuLevel, GpuLevel, Isa, Precision};
 pub use tensor::{Tensor, TensorError};

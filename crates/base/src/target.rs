@@ -70,6 +70,63 @@ pub enum GpuLevel {
     OpenCl,
 }
 
+impl GpuLevel {
+    /// The oldest compute capability that current CUDA toolkits compile for.
+    pub const OLDEST_CUDA: u32 = 75;
+
+    /// Whether contractions can read their operands in `precision` here.
+    pub fn supports(self, precision: Precision) -> bool {
+        precision == Precision::F32 || matches!(self, GpuLevel::Cuda(80..))
+    }
+}
+
+impl fmt::Display for GpuLevel {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            GpuLevel::Cuda(capability) => f.pad(&format!("cuda:sm_{capability}")),
+            GpuLevel::OpenCl => f.pad("opencl"),
+        }
+    }
+}
+
+/// What the code of one program is for. It prints as the name that `--target` takes and that modules store.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum Isa {
+    Cpu(CpuLevel),
+    Gpu(GpuLevel),
+}
+
+impl Isa {
+    /// The one that prints as `name`.
+    pub fn parse(name: &str) -> Option<Isa> {
+        let capability = name.strip_prefix("cuda:sm_").and_then(|digits| digits.parse().ok());
+        let cuda = capability.filter(|capability| (GpuLevel::OLDEST_CUDA..1000).contains(capability));
+        let gpus = cuda.map(GpuLevel::Cuda).into_iter().chain([GpuLevel::OpenCl]).map(Isa::Gpu);
+        gpus.chain(CpuLevel::ALL.map(Isa::Cpu)).find(|isa| isa.to_string() == name)
+    }
+}
+
+impl From<CpuLevel> for Isa {
+    fn from(level: CpuLevel) -> Isa {
+        Isa::Cpu(level)
+    }
+}
+
+impl From<GpuLevel> for Isa {
+    fn from(level: GpuLevel) -> Isa {
+        Isa::Gpu(level)
+    }
+}
+
+impl fmt::Display for Isa {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Isa::Cpu(level) => level.fmt(f),
+            Isa::Gpu(level) => level.fmt(f),
+        }
+    }
+}
+
 /// The type in which contractions read their operands. Sums are always kept in `f32`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub enum Precision {

@@ -13,7 +13,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 pub use error::Error;
-use kernway_base::{CpuLevel, Tensor};
+use kernway_base::{Isa, Tensor};
 use kernway_device::{Device, EntryPoint, Executable, Image, SharedBytes};
 use kernway_module::Module;
 use kernway_module::plan::{Plan, Port};
@@ -22,7 +22,7 @@ use lane::Lane;
 
 /// A module loaded on a device. Any number of threads can run it at once.
 pub struct Executor {
-    target: CpuLevel,
+    target: Isa,
     plan: Plan,
     executable: Box<dyn Executable>,
     /// A stack, so that a lone caller always gets the same, warm memory.
@@ -48,7 +48,8 @@ impl Executor {
     pub fn load(module: &Module, device: &dyn Device) -> Result<Executor, Error> {
         let runnable = device.targets();
         let programs = module.programs();
-        let best = runnable.iter().find_map(|name| programs.iter().find(|program| program.target.name() == name));
+        let mut wanted = runnable.iter().filter_map(|name| Isa::parse(name));
+        let best = wanted.find_map(|target| programs.iter().find(|program| program.target == target));
         let Some(program) = best else {
             let known = programs.iter().map(|program| program.target.to_string());
             let compiled = known.chain(module.unknown_targets().iter().cloned()).collect();
@@ -63,7 +64,7 @@ impl Executor {
     }
 
     /// The target that was chosen.
-    pub fn target(&self) -> CpuLevel {
+    pub fn target(&self) -> Isa {
         self.target
     }
 

@@ -76,7 +76,7 @@ pub(crate) struct Entry<'a> {
 }
 
 #[derive(Serialize, Deserialize)]
-pub(crate) struct CpuBody<'a> {
+pub(crate) struct Body<'a> {
     pub plan: Cow<'a, Plan>,
     pub code: &'a [u8],
     pub weights: Vec<WeightEntry>,

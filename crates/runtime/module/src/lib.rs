@@ -19,7 +19,7 @@ pub use arena::{Arena, plan_arena};
 pub use atomic_write::{Durability, write_atomically};
 pub use error::{Error, SizeError};
 pub use format::{FORMAT_VERSION, MAGIC};
-use kernway_base::{CpuLevel, Tensor};
+use kernway_base::{Isa, Tensor};
 pub use weight::Weight;
 
 /// Weights and intermediate buffers start at multiples of this: a cache line, and the widest vector.
@@ -28,9 +28,10 @@ pub const ALIGNMENT: usize = 64;
 /// A model compiled for one target. The compiler hands over its weights as tensors.
 #[derive(Clone, Debug)]
 pub struct Program<W = Tensor> {
-    pub target: CpuLevel,
+    pub target: Isa,
     pub plan: plan::Plan,
-    /// Position-independent machine code with its constants, needing no relocation. It is loaded at a page boundary.
+    /// For a CPU, position-independent machine code with its constants, needing no relocation. It is loaded at a page
+    /// boundary. For a GPU, one [`kernway_base::GpuKernel`] for each kernel.
     pub code: Vec<u8>,
     pub weights: Vec<W>,
 }

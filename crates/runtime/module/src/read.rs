@@ -7,10 +7,10 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use kernway_base::CpuLevel;
+use kernway_base::Isa;
 use memmap2::Mmap;
 
-use crate::format::{CpuBody, Entry, HEADER_BYTES, Header, WeightEntry, checksum};
+use crate::format::{Body, Entry, HEADER_BYTES, Header, WeightEntry, checksum};
 use crate::weight::Storage;
 use crate::{ALIGNMENT, Error, FORMAT_VERSION, MAGIC, Module, Program, Weight, validate};
 
@@ -90,7 +90,7 @@ fn read_contents(file: &Arc<MappedFile>) -> Result<Module, String> {
     }
     let mut module = Module { programs: Vec::new(), unknown_targets: Vec::new(), file: Some(file.clone()) };
     for entry in entries {
-        match CpuLevel::ALL.into_iter().find(|level| level.name() == entry.target) {
+        match Isa::parse(entry.target) {
             Some(target) => module.programs.push(read_program(file, target, entry.body)?),
             None => module.unknown_targets.push(entry.target.into()),
         }
@@ -99,8 +99,8 @@ fn read_contents(file: &Arc<MappedFile>) -> Result<Module, String> {
     Ok(module)
 }
 
-fn read_program(file: &Arc<MappedFile>, target: CpuLevel, body: &[u8]) -> Result<Program<Weight>, String> {
-    let body: CpuBody =
+fn read_program(file: &Arc<MappedFile>, target: Isa, body: &[u8]) -> Result<Program<Weight>, String> {
+    let body: Body =
         postcard::from_bytes(body).map_err(|cause| format!("the program for {target} cannot be read ({cause})"))?;
     let weights = body.weights.into_iter().enumerate().map(|(index, entry)| {
         locate_weight(file, entry).ok_or_else(|| format!("weight {index} of the program for {target} is misplaced"))

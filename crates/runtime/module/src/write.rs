@@ -7,7 +7,7 @@ use std::hash::{Hash, Hasher};
 use std::io::{self, IoSlice, Seek, SeekFrom, Write};
 use std::thread;
 
-use crate::format::{CpuBody, Entry, HEADER_BYTES, HUGE_PAGE_BYTES, Header, WeightEntry, checksum};
+use crate::format::{Body, Entry, HEADER_BYTES, HUGE_PAGE_BYTES, Header, WeightEntry, checksum};
 use crate::{ALIGNMENT, Program, Weight};
 
 /// From this size on, the weights are worth a gap of up to one huge page before them.
@@ -48,10 +48,10 @@ fn encode_contents<'a>(programs: &'a [Program<Weight>], section: &mut WeightSect
             shape: weight.shape().to_vec(),
             offset: section.place(weight.bytes()),
         });
-        let body = CpuBody { plan: Cow::Borrowed(&program.plan), code: &program.code, weights: weights.collect() };
-        bodies.push(postcard::to_stdvec(&body)?);
+        let body = Body { plan: Cow::Borrowed(&program.plan), code: &program.code, weights: weights.collect() };
+        bodies.push((program.target.to_string(), postcard::to_stdvec(&body)?));
     }
-    let entries = programs.iter().zip(&bodies).map(|(program, body)| Entry { target: program.target.name(), body });
+    let entries = bodies.iter().map(|(target, body)| Entry { target, body });
     postcard::to_stdvec(&entries.collect::<Vec<_>>())
 }
 

@@ -1,7 +1,7 @@
 use std::fs;
 use std::path::PathBuf;
 
-use kernway_base::{Atom, CpuLevel, DType, Dim, Symbol, Tensor};
+use kernway_base::{Atom, CpuLevel, DType, Dim, GpuLevel, Isa, Symbol, Tensor};
 use kernway_module::plan::{Buffer, Kernel, Plan, Port, Step};
 use kernway_module::{Durability, Error, Module, Program, Weight};
 use tempfile::TempDir;
@@ -12,7 +12,7 @@ fn weight(length: usize, first: u32) -> Tensor {
     Tensor::new(&[length], &(first..).take(length).collect::<Vec<_>>()).unwrap()
 }
 
-fn program(target: CpuLevel, weights: Vec<Tensor>) -> Program {
+fn program(target: impl Into<Isa>, weights: Vec<Tensor>) -> Program {
     let n = Dim::from(Symbol(0));
     let port = |name: &str| Port { name: name.into(), dtype: DType::F32, shape: vec![n.clone()] };
     let step = Step {
@@ -31,7 +31,7 @@ fn program(target: CpuLevel, weights: Vec<Tensor>) -> Program {
         steps: vec![step],
         ..Plan::default()
     };
-    Program { target, plan, code: vec![0xcc, 0xc3], weights }
+    Program { target: target.into(), plan, code: vec![0xcc, 0xc3], weights }
 }
 
 fn small() -> Program {
@@ -78,7 +78,7 @@ impl Saved {
 #[test]
 fn a_saved_module_opens_as_it_was() {
     let many = (0..3000).map(|index| weight(index % 7, index as u32)).collect();
-    let programs = [small(), program(CpuLevel::X86_64V4, many)];
+    let programs = [small(), program(CpuLevel::X86_64V4, many), program(GpuLevel::Cuda(90), vec![weight(2, 7)])];
     let saved = Saved::new(&programs);
     let module = Module::open(&saved.path).unwrap();
     module.verify_weights().unwrap();
@@ -154,7 +154,7 @@ fn a_program_for_an_unknown_target_is_passed_over() {
     };
     let module = saved.open_resealed(rewrite_first_entry).unwrap();
     assert_eq!(module.unknown_targets(), ["cuda:sm_9"]);
-    assert_eq!(module.programs().iter().map(|program| program.target).collect::<Vec<_>>(), [CpuLevel::X86_64V4]);
+    assert_eq!(module.programs().iter().map(|program| program.target).collect::<Vec<_>>(), [CpuLevel::X86_64V4.into()]);
 }
 
 #[test]
