@@ -54,6 +54,12 @@ pub trait Queue: Send {
 
     /// Runs what `slot` holds and waits for it, with any copies to and from the device. It allocates nothing.
     fn replay(&mut self, slot: usize, host: HostBuffers<'_, '_>) -> Result<()>;
+
+    /// Runs the last replay again, given the same slot and inputs. A device with memory of its own copies nothing in
+    /// either direction, so `host` may receive nothing.
+    fn repeat(&mut self, slot: usize, host: HostBuffers<'_, '_>) -> Result<()> {
+        self.replay(slot, host)
+    }
 }
 
 /// The host's side of one replay. The buffers come from iterators, so that a caller need not allocate lists of them.
@@ -86,6 +92,12 @@ pub enum Error {
     Limit(String),
     #[error("cannot {action}: {cause}")]
     System { action: &'static str, cause: std::io::Error },
+    /// The device refused a program or a request. The text gives the cause and the remedy.
+    #[error("{0}")]
+    Refused(String),
+    /// A kernel crashed. The text names it, or those that it may have been.
+    #[error("{0}")]
+    Fault(String),
     /// The caller broke this contract.
     #[error("internal error: {0}; please report it")]
     Misuse(&'static str),

@@ -28,6 +28,6 @@ pub enum Argument {
     Output(usize),
     Weight(usize),
     Check(usize),
-    Arena { offset: usize },
+    Arena { offset: usize, bytes: usize },
     Value(i64),
 }

@@ -3,3 +3,6 @@
 //! They know nothing of module files, plans or the compiler.
 
 pub mod cpu;
+pub mod cuda;
+mod gpu;
+pub mod opencl;

@@ -54,13 +54,15 @@ impl Binder<'_> {
             })
         };
         let buffers = step.buffers.iter().map(|buffer| match *buffer {
-            Buffer::Input(index) => Argument::Input(index as usize),
-            Buffer::Output(index) => Argument::Output(index as usize),
-            Buffer::Weight(index) => Argument::Weight(index as usize),
-            Buffer::Check(index) => Argument::Check(index as usize),
-            Buffer::Temporary(index) => Argument::Arena { offset: arena.offsets[index as usize] },
+            Buffer::Input(index) => Ok(Argument::Input(index as usize)),
+            Buffer::Output(index) => Ok(Argument::Output(index as usize)),
+            Buffer::Weight(index) => Ok(Argument::Weight(index as usize)),
+            Buffer::Check(index) => Ok(Argument::Check(index as usize)),
+            Buffer::Temporary(index) => size(&self.plan.temporaries[index as usize])
+                .map(|bytes| Argument::Arena { offset: arena.offsets[index as usize], bytes }),
         });
-        let arguments = buffers.chain(self.symbols.iter().copied().map(Argument::Value)).collect();
+        let values = self.symbols.iter().map(|&value| Ok(Argument::Value(value)));
+        let arguments = buffers.chain(values).collect::<Result<_, _>>()?;
         let tasks = size(&step.tasks)?;
         let scratch_bytes = if tasks == 0 { 0 } else { size(&step.scratch_bytes)? };
         Ok(Launch { kernel: step.kernel as usize, arguments, tasks, scratch_bytes })

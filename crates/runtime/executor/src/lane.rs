@@ -69,6 +69,21 @@ impl Lane {
         self.failed_check(plan).map_or(Ok(()), Err)
     }
 
+    /// Runs again what has just run, with the same arguments, and with no copies to or from the device.
+    pub fn repeat(
+        &mut self,
+        inputs: &[(impl AsRef<str>, impl Borrow<Tensor>)],
+        outputs: &mut [Tensor],
+    ) -> Result<(), Error> {
+        let host = HostBuffers {
+            inputs: &mut self.inputs.tensors(inputs).map(Tensor::bytes),
+            outputs: &mut outputs.iter_mut().map(Tensor::bytes_mut),
+            checks: &mut self.checks,
+            times: None,
+        };
+        Ok(self.queue.repeat(self.recordings[0].slot, host)?)
+    }
+
     /// Records the schedule for the current inputs, and returns its position.
     fn record(&mut self, plan: &Plan) -> Result<usize, Error> {
         let bound = bind(plan, self.symbols())?;

@@ -10,7 +10,7 @@ mod lane;
 use std::borrow::Borrow;
 use std::fmt;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 pub use error::Error;
 use kernway_base::{Isa, Tensor};
@@ -113,6 +113,26 @@ impl Executor {
                 time,
             });
             Ok(profiles.collect())
+        })
+    }
+
+    /// Runs the model once, then repeats that for `seconds`, at least once, with the inputs and outputs left on the
+    /// device. Returns the time of each repeat, from its launch until the host knows that it has ended.
+    pub fn time_on_device(
+        &self,
+        inputs: &[(impl AsRef<str>, impl Borrow<Tensor>)],
+        seconds: f64,
+    ) -> Result<Vec<Duration>, Error> {
+        self.with_lane(|lane| {
+            let (mut outputs, mut times) = (Vec::new(), Vec::new());
+            lane.run(&self.plan, inputs, &mut outputs, None)?;
+            let started = Instant::now();
+            while times.is_empty() || started.elapsed().as_secs_f64() < seconds {
+                let launched = Instant::now();
+                lane.repeat(inputs, &mut outputs)?;
+                times.push(launched.elapsed());
+            }
+            Ok(times)
         })
     }
 

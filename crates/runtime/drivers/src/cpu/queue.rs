@@ -120,7 +120,7 @@ impl Recording {
                 let word = match *argument {
                     Argument::Value(value) => value.cast_unsigned(),
                     Argument::Weight(index) if index < loaded.weight_addresses.len() => loaded.weight_addresses[index],
-                    Argument::Arena { offset } if offset <= schedule.arena_bytes => patch(WORKSPACE_BASE, offset),
+                    Argument::Arena { offset, .. } if offset <= schedule.arena_bytes => patch(WORKSPACE_BASE, offset),
                     Argument::Check(index) if index < schedule.checks => {
                         patch(CHECKS_BASE, index * size_of::<[i64; 2]>())
                     }

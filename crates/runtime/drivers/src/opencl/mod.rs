@@ -1,0 +1,40 @@
+//! Any device with an OpenCL 1.2 driver. Its kernels arrive as source, and are built when they are loaded.
+
+mod api;
+mod context;
+
+use std::fmt;
+use std::sync::Arc;
+
+use context::{Context, DeviceId};
+use kernway_device::Result;
+
+pub use crate::gpu::Info;
+use crate::gpu::no_such_device;
+
+/// The devices of all platforms, in the order of their numbers. It fails if OpenCL's loader is missing.
+pub fn list() -> Result<Vec<Info>> {
+    context::devices()?.iter().map(DeviceId::info).collect()
+}
+
+#[derive(Clone)]
+pub struct OpenCl(Arc<Context>);
+
+impl OpenCl {
+    pub fn open(index: usize) -> Result<OpenCl> {
+        let devices = context::devices()?;
+        let remedy = "install your device's OpenCL driver, or pocl-opencl-icd to run on the processor";
+        let id = devices.get(index).ok_or_else(|| no_such_device("opencl", index, devices.len(), remedy))?;
+        Ok(OpenCl(Arc::new(Context::open(*id, index)?)))
+    }
+
+    pub fn info(&self) -> &Info {
+        &self.0.info
+    }
+}
+
+impl fmt::Debug for OpenCl {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("OpenCl").field(&self.0.index).field(self.info()).finish()
+    }
+}
