@@ -1,12 +1,13 @@
 //! Elementwise and layout work with no anchor.
 
-use kernway_base::Dim;
 use kernway_kir::Builder;
 
-use crate::template::loops::{Batches, LINE_FLOATS, TASK_ELEMENTS, div_rem, for_vectors, total, unflatten, width_for};
-use crate::template::site::Site;
 use super::{Cpu, Launch};
 use crate::fusion::{Group, Linear, Run, merge_axes};
+use crate::template::loops::{
+    Batches, LINE_FLOATS, TASK_ELEMENTS, div_rem, for_vectors, total, unflatten, vector_run, width_for,
+};
+use crate::template::site::Site;
 
 /// A transposing task takes this many columns, so that the lines it reads across stay in L1 for the next rows.
 const STRIDED_COLUMNS: usize = 128;
@@ -53,10 +54,4 @@ fn take_continuing_run(outer: &mut Vec<Run>, inner: &Run, group: &Group) -> Opti
         outer.iter().position(|run| inner.axis != usize::MAX && group.result.linears().any(|at| continues(run, at)))?;
     let is_short = inner.extent.as_usize().is_some_and(|extent| extent <= 4 * LINE_FLOATS);
     (is_short && position + 1 < outer.len()).then(|| outer.remove(position))
-}
-
-/// Takes the last of `runs` if vectors can be stored along it, or else makes up a run of one element.
-pub(super) fn vector_run(runs: &mut Vec<Run>, group: &Group) -> Run {
-    runs.pop_if(|run| group.destination.strides[run.axis].is(1))
-        .unwrap_or(Run { axis: usize::MAX, extent: Dim::from(1) })
 }

@@ -4,12 +4,12 @@ use kernway_base::DType;
 use kernway_graph::ReduceOp;
 use kernway_kir::{Builder, Type, UnaryOp, Val};
 
-use crate::template::loops::{Batches, CHAINS, Lanes, for_vectors, total, unflatten, width_for};
-use super::reduce::{Fold, kept_runs};
-use crate::template::site::Site;
 use super::{Cpu, Launch};
-use crate::template::math;
 use crate::fusion::{Formula, Group};
+use crate::template::fold::{Fold, kept_runs};
+use crate::template::loops::{Batches, CHAINS, Lanes, for_vectors, total, unflatten, width_for};
+use crate::template::math;
+use crate::template::site::Site;
 
 pub(super) fn softmax(b: &Builder, group: &Group, cpu: &Cpu, input: &Formula) -> Launch {
     for_rows(b, group, cpu, input, |row| {

@@ -1,64 +1,13 @@
 //! Reductions and running sums.
 
-use kernway_base::{DType, Dim};
-use kernway_graph::{BinaryOp, ReduceOp};
-use kernway_kir::{Builder, Type, Val};
+use kernway_graph::ReduceOp;
+use kernway_kir::{Builder, Type};
 
-use crate::template::elementwise::{across_lanes, binary};
-use crate::template::loops::{Batches, CHAINS, Lanes, div_rem, for_vectors, total, unflatten, width_for};
-use super::map::vector_run;
-use crate::template::site::Site;
 use super::{Cpu, Launch};
-use crate::fusion::{Formula, Group, Run, merge_axes};
-
-/// Long sums are added in blocks of this many steps, which keeps their rounding error small.
-const BLOCK_STEPS: usize = 512;
-
-/// An operator that combines many values, and its result for none.
-#[derive(Clone, Copy)]
-pub(super) struct Fold(BinaryOp, f64);
-
-impl Fold {
-    pub(super) fn of(op: ReduceOp) -> Fold {
-        match op {
-            ReduceOp::Sum | ReduceOp::Mean => Fold(BinaryOp::Add, 0.0),
-            ReduceOp::Product => Fold(BinaryOp::Mul, 1.0),
-            ReduceOp::Max => Fold(BinaryOp::Max, f64::NEG_INFINITY),
-            ReduceOp::Min => Fold(BinaryOp::Min, f64::INFINITY),
-        }
-    }
-
-    /// Combines `element(i)` for `i` in `0..count`, lane by lane.
-    fn over<'b>(self, ty: Type, count: Val<'b>, element: impl Fn(Val<'b>) -> Val<'b>) -> Val<'b> {
-        let b = count.builder;
-        let result = b.cell(b.number(ty, self.1));
-        b.step_by(0, count, BLOCK_STEPS, |first| {
-            let block = b.cell(b.number(ty, self.1));
-            b.step_by(first, (first + BLOCK_STEPS).min(count), 1, |at| {
-                block.set(binary(self.0, block.get(), element(at)))
-            });
-            result.set(binary(self.0, result.get(), block.get()));
-        });
-        result.get()
-    }
-
-    /// Combines the vectors of type `ty` that cover `0..extent` into one scalar.
-    pub(super) fn along<'b>(
-        self,
-        ty: Type,
-        extent: Val<'b>,
-        vector: impl Fn(Val<'b>, Lanes<'b>) -> Val<'b>,
-    ) -> Val<'b> {
-        let (b, width) = (extent.builder, ty.lanes());
-        let result = b.cell(self.over(ty, extent / width, |at| vector(at * width, Lanes::all(width))));
-        let rest = extent % width;
-        b.when(rest.greater(0), || {
-            let lanes = Lanes::first(width, rest);
-            result.set(binary(self.0, result.get(), lanes.or(vector(extent - rest, lanes), self.1)));
-        });
-        across_lanes(result.get(), |x, y| binary(self.0, x, y))
-    }
-}
+use crate::fusion::{Formula, Group, merge_axes};
+use crate::template::fold::{Fold, finish_reduction, kept_runs, reduced_vector_run, running_sum_type};
+use crate::template::loops::{Batches, CHAINS, Lanes, div_rem, for_vectors, total, unflatten, vector_run, width_for};
+use crate::template::site::Site;
 
 pub(super) fn reduce(b: &Builder, group: &Group, cpu: &Cpu, input: &Formula, op: ReduceOp, axes: &[usize]) -> Launch {
     let (shape, dtype, fold) = (&input.shape, input.dtype(), Fold::of(op));
@@ -68,9 +17,7 @@ pub(super) fn reduce(b: &Builder, group: &Group, cpu: &Cpu, input: &Formula, op:
     let finish = |site, value| finish_reduction(&site, group, value, op, &depth);
     let widest = cpu.level.lanes() * CHAINS;
 
-    // Vectors go along whichever axis is contiguous in the input.
-    let steps_by_one = |run: &Run| input.linears().any(|at| at.strides[run.axis].is(1));
-    if let Some(inner) = reduced.pop_if(|run| steps_by_one(run) || kept.is_empty()) {
+    if let Some(inner) = reduced_vector_run(&mut reduced, &kept, input) {
         let results = Batches::new(total(&kept), &depth);
         let ty = Type::vector(dtype, width_for(&inner.extent, widest));
         results.for_each(b.task(), |result| {
@@ -109,29 +56,18 @@ pub(super) fn reduce(b: &Builder, group: &Group, cpu: &Cpu, input: &Formula, op:
     Launch { tasks: results.count(), ..Launch::default() }
 }
 
-fn finish_reduction<'b>(site: &Site<'b>, group: &Group, value: Val<'b>, op: ReduceOp, count: &Dim) {
-    site.finish(group, Some(if op == ReduceOp::Mean { value / count } else { value }));
-}
-
 pub(super) fn running_sum(b: &Builder, group: &Group, input: &Formula, axis: usize) -> Launch {
     let kept = kept_runs(group, input, &[axis]);
+    let wide = running_sum_type(input);
     let lines = Batches::new(total(&kept), &input.shape[axis]);
     lines.for_each(b.task(), |line| {
         let point = unflatten(&vec![b.int(0); input.shape.len()], &kept, line);
-        // One long chain of additions would lose too much in f32.
-        let wide = if input.dtype().is_float() { DType::F64 } else { input.dtype() };
-        let sum = b.cell(b.bits(Type::scalar(wide), 0));
+        let sum = b.cell(b.bits(wide, 0));
         b.repeat(&input.shape[axis], |at| {
             let site = Site::along(&point, axis, at, Lanes::all(1));
-            sum.set(sum.get() + site.evaluate(input, None).cast(wide));
+            sum.set(sum.get() + site.evaluate(input, None).cast(wide.dtype()));
             site.finish(group, Some(sum.get().cast(input.dtype())));
         });
     });
     Launch { tasks: lines.count(), ..Launch::default() }
-}
-
-/// The axes other than `axes`, merged as far as both the input and the result allow.
-pub(super) fn kept_runs(group: &Group, input: &Formula, axes: &[usize]) -> Vec<Run> {
-    let linears = input.linears().chain(group.result.linears()).chain([&group.destination]);
-    merge_axes(&input.shape, (0..input.shape.len()).filter(|axis| !axes.contains(axis)), linears)
 }

@@ -67,7 +67,8 @@ impl<'g> Describer<'g> {
         let result = self.formula(value, false);
         let anchor = self.anchor.map(|anchor| {
             let op = graph[anchor].op.clone();
-            let views = matches!(op, Op::Conv { .. } | Op::Pool { .. } | Op::Packed(_));
+            let views =
+                matches!(op, Op::MatMul | Op::Attention { .. } | Op::Conv { .. } | Op::Pool { .. } | Op::Packed(_));
             Anchor { op, operands: graph[anchor].inputs.iter().map(|&input| self.formula(input, views)).collect() }
         });
         // The anchor is named first, as the node that a reader of a profile is looking for.

@@ -3,7 +3,7 @@
 use kernway_base::{DType, Dim};
 use kernway_kir::{Builder, Operand, Type, Val};
 
-use crate::fusion::Run;
+use crate::fusion::{Group, Run};
 
 /// Light work is cut into tasks of about this many elements: a few microseconds each.
 pub(crate) const TASK_ELEMENTS: usize = 8192;
@@ -77,6 +77,12 @@ pub(crate) fn width_for(extent: &Dim, widest: usize) -> usize {
 
 pub(crate) fn total(runs: &[Run]) -> Dim {
     runs.iter().fold(Dim::from(1), |total, run| total * &run.extent)
+}
+
+/// Takes the last of `runs` if vectors can be stored along it, or else makes up a run of one element.
+pub(crate) fn vector_run(runs: &mut Vec<Run>, group: &Group) -> Run {
+    runs.pop_if(|run| group.destination.strides[run.axis].is(1))
+        .unwrap_or(Run { axis: usize::MAX, extent: Dim::from(1) })
 }
 
 /// `point`, with the axes of `runs` set to their `flat`-th combination.

@@ -1,6 +1,7 @@
 //! What the templates of every device are written with.
 
 pub(crate) mod elementwise;
+pub(crate) mod fold;
 pub(crate) mod loops;
 pub(crate) mod math;
 pub(crate) mod site;

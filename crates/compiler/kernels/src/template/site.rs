@@ -5,7 +5,7 @@ use kernway_kir::{Builder, Cache, Type, Val};
 
 use super::elementwise::{self, Report};
 use super::loops::Lanes;
-use crate::fusion::{Formula, Group, Linear, Term, View};
+use crate::fusion::{Formula, Group, Linear, Term, TermId, View};
 
 /// A place in a kernel's axes, and a vector's worth of elements from there along one of them.
 #[derive(Clone)]
@@ -15,6 +15,10 @@ pub(crate) struct Site<'b> {
     pub axis: usize,
     pub lanes: Lanes<'b>,
 }
+
+/// For each term of a formula, its value if that is already loaded.
+#[derive(Default)]
+pub(crate) struct Fetched<'b>(Vec<Option<Val<'b>>>);
 
 /// A [`Linear`] across the lanes: `base + lane * step + scattered[lane]`.
 struct Spread<'b> {
@@ -56,7 +60,22 @@ impl<'b> Site<'b> {
 
     /// Applies the group's formula to the anchor's result, and stores that.
     pub(crate) fn finish(&self, group: &Group, anchor: Option<Val<'b>>) {
-        let value = self.evaluate(&group.result, anchor);
+        self.finish_fetched(group, anchor, &Fetched::default());
+    }
+
+    /// Starts the loads that [`Site::finish`] would make, if the scalar `guard` holds, so that other work hides them.
+    pub(crate) fn fetch(&self, group: &Group, guard: Val<'b>) -> Fetched<'b> {
+        let load = |(term, dtype): &(Term, DType)| match term {
+            Term::Load { slot, at, guard: None } if at.indirect.is_empty() => {
+                Some(self.load(*slot, *dtype, self.spread(at, &[]), Some(guard)))
+            }
+            _ => None,
+        };
+        Fetched(group.result.terms.iter().map(load).collect())
+    }
+
+    pub(crate) fn finish_fetched(&self, group: &Group, anchor: Option<Val<'b>>, fetched: &Fetched<'b>) {
+        let value = self.compute(&group.result, anchor, None, fetched);
         let address = self.builder.buffer(0).offset(self.position(&group.destination), value.dtype());
         match self.lanes.count.and_then(Val::as_const) {
             // A narrower vector is much faster to store than a masked one on AMD's processors.
@@ -83,22 +102,39 @@ impl<'b> Site<'b> {
 
     /// Terms that are the same in every lane are computed as scalars.
     pub(crate) fn evaluate(&self, formula: &Formula, anchor: Option<Val<'b>>) -> Val<'b> {
+        self.compute(formula, anchor, None, &Fetched::default())
+    }
+
+    /// Evaluates an operand without a branch. Where the scalar `guard` is false, each of its loads gives zero.
+    pub(crate) fn evaluate_if(&self, operand: &Formula, guard: Val<'b>) -> Val<'b> {
+        self.compute(operand, None, Some(guard).filter(|guard| guard.as_const() != Some(1)), &Fetched::default())
+    }
+
+    fn compute(
+        &self,
+        formula: &Formula,
+        anchor: Option<Val<'b>>,
+        outer: Option<Val<'b>>,
+        fetched: &Fetched<'b>,
+    ) -> Val<'b> {
         let mut values: Vec<Val<'b>> = Vec::with_capacity(formula.terms.len());
         for (term, dtype) in &formula.terms {
+            if let Some(&Some(value)) = fetched.0.get(values.len()) {
+                values.push(value);
+                continue;
+            }
+            let guarded =
+                |own: &Option<TermId>| own.map(|own| values[own]).into_iter().chain(outer).reduce(|x, y| x & y);
             let value = match term {
                 Term::Anchor => anchor.expect("a formula names an anchor only in a group that has one"),
                 Term::Constant(bits) => self.builder.bits(Type::scalar(*dtype), *bits),
                 Term::Index(index) => self.integers(&self.spread(index, &values)),
                 Term::Within { index, extent } => self.integers(&self.spread(index, &values)).within(extent),
-                Term::Load { slot, at, guard } => {
-                    self.load(*slot, *dtype, self.spread(at, &values), guard.map(|guard| values[guard]))
-                }
+                Term::Load { slot, at, guard } => self.load(*slot, *dtype, self.spread(at, &values), guarded(guard)),
                 Term::Apply { op, inputs, check, guard } => {
                     let inputs: Vec<_> = inputs.iter().map(|&input| values[input]).collect();
-                    let report = check.map(|slot| Report {
-                        buffer: self.builder.buffer(slot),
-                        active: self.active(guard.map(|guard| values[guard])),
-                    });
+                    let report = check
+                        .map(|slot| Report { buffer: self.builder.buffer(slot), active: self.active(guarded(guard)) });
                     elementwise::apply(op, &inputs, report)
                 }
             };

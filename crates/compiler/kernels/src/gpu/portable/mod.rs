@@ -1,8 +1,47 @@
+//! Templates that any GPU runs, sized from its limits.
+
+mod attention;
+mod contraction;
+mod map;
+mod normalize;
+mod reduce;
+mod team;
+mod tile;
+mod vectors;
+mod window;
+
+use kernway_base::Dim;
+use kernway_graph::Op;
 use kernway_kir::Builder;
 
 use super::{Gpu, Written};
 use crate::fusion::Group;
+use crate::template::Launch;
 
-pub(super) fn write(_: &Builder, _: &Group, _: &Gpu) -> Written {
-    todo!()
+pub(super) fn write(b: &Builder, group: &Group, gpu: &Gpu) -> Written {
+    let Some(anchor) = &group.anchor else { return map::map(b, group, gpu) };
+    let operands = &anchor.operands;
+    match &anchor.op {
+        Op::Reduce { op, axes } => reduce::reduce(b, group, gpu, &operands[0], *op, axes),
+        Op::CumSum { axis } => reduce::running_sum(b, group, gpu, &operands[0], *axis),
+        Op::Softmax => normalize::softmax(b, group, gpu, &operands[0]),
+        Op::LayerNorm { epsilon_bits } => {
+            normalize::layer_norm(b, group, gpu, &operands[0], f32::from_bits(*epsilon_bits))
+        }
+        Op::Pool { op, window } => window::pool(b, group, gpu, &operands[0], window, *op),
+        Op::Conv { window, groups } if operands[1].shape[2].is(1) && operands[1].shape[3].is(*groups as i64) => {
+            window::depthwise(b, group, gpu, operands, window)
+        }
+        Op::Conv { window, groups } => contraction::conv(b, group, gpu, operands, window, *groups),
+        Op::MatMul => contraction::matmul(b, group, gpu, operands),
+        Op::Attention { scale_bits, nan_to_zero } => {
+            attention::attention(b, group, gpu, operands, f32::from_bits(*scale_bits), *nan_to_zero)
+        }
+        other => unreachable!("{other:?} has no portable template"),
+    }
+}
+
+fn written(name: &'static str, threads: usize, tasks: Dim, scratch_bytes: usize, flops: Dim) -> Written {
+    let launch = Launch { tasks, scratch_bytes: scratch_bytes.into(), flops };
+    Written { name, threads, launch, ..Written::default() }
 }
