@@ -27,15 +27,21 @@ pub enum Error {
     Bug { kernel: String, cause: String },
 }
 
+impl Error {
+    fn bug(kernel: &Kernel, cause: impl ToString) -> Error {
+        Error::Bug { kernel: kernel.name.clone(), cause: cause.to_string() }
+    }
+}
+
 /// Position-independent code that starts with the kernel's entry. It must be placed at a multiple of [`CODE_ALIGNMENT`].
 pub fn machine_code(kernel: &Kernel, level: CpuLevel) -> Result<Vec<u8>> {
-    let object = Llvm::get()?.compile(&print_llvm_ir(kernel, level), level, llvm::Output::Object);
-    object.and_then(|object| link::link(&object)).map_err(|cause| Error::Bug { kernel: kernel.name.clone(), cause })
+    let object = Llvm::get()?.compile(&print_llvm_ir(kernel, level)?, level, llvm::Output::Object);
+    object.and_then(|object| link::link(&object)).map_err(|cause| Error::bug(kernel, cause))
 }
 
 pub fn assembly(kernel: &Kernel, level: CpuLevel) -> Result<String> {
-    let text = Llvm::get()?.compile(&print_llvm_ir(kernel, level), level, llvm::Output::Assembly);
-    let text = text.map_err(|cause| Error::Bug { kernel: kernel.name.clone(), cause })?;
+    let text = Llvm::get()?.compile(&print_llvm_ir(kernel, level)?, level, llvm::Output::Assembly);
+    let text = text.map_err(|cause| Error::bug(kernel, cause))?;
     // Pinned values leave these markers of empty inline assembly.
     Ok(String::from_utf8_lossy(&text).replace("\t#APP\n\t#NO_APP\n", ""))
 }

@@ -52,7 +52,11 @@ pub enum Stmt {
     Barrier,
     /// PTX. Its operands `%0`, `%1`, … are the lanes of `updates`, read and written, then those of `inputs`. A pair of
     /// 16-bit lanes is one 32-bit operand, and a pointer into scratch memory is a 32-bit shared address.
-    Ptx { text: String, updates: Vec<Variable>, inputs: Vec<Value> },
+    Ptx {
+        text: String,
+        updates: Vec<Variable>,
+        inputs: Vec<Value>,
+    },
     /// Runs `body` for the `i64` `index` from `start` while it is below `end`. The step is positive.
     For {
         index: Value,

@@ -32,11 +32,37 @@ fn invalid(kernel: &Kernel, statement: impl ToString, cause: String) -> Error {
 fn check_heading(kernel: &Kernel) -> Checked {
     let is_plain = !kernel.name.is_empty() && kernel.name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
     require!(is_plain, "the name must be letters, digits and underscores");
-    kernel.variables.iter().copied().try_for_each(check_type)
+    for map in &kernel.tensor_maps {
+        check_gpu(kernel)?;
+        require!(map.buffer < kernel.buffers, "a tensor map names buffer {} of {}", map.buffer, kernel.buffers);
+        require!(matches!(map.element_bytes, 2 | 4), "a tensor map's elements must have 2 or 4 bytes");
+    }
+    kernel.variables.iter().try_for_each(|ty| check_type(kernel, *ty))
 }
 
-fn check_type(ty: Type) -> Checked {
-    require!(ty.lanes() > 0 && !matches!(ty.dtype(), DType::F16 | DType::BF16), "there is no type {ty}");
+fn check_type(kernel: &Kernel, ty: Type) -> Checked {
+    require!(ty.lanes() > 0, "there is no type {ty}");
+    require!(kernel.threads > 0 || !is_storage(ty), "there is no type {ty} in a kernel without threads");
+    Ok(())
+}
+
+fn check_gpu(kernel: &Kernel) -> Checked {
+    require!(kernel.threads > 0, "this needs a GPU kernel, which has threads");
+    Ok(())
+}
+
+fn is_storage(ty: Type) -> bool {
+    matches!(ty.dtype(), DType::F16 | DType::BF16)
+}
+
+/// PTX has no register for a byte, and 16-bit lanes go in pairs.
+fn check_ptx_operand(ty: Type) -> Checked {
+    let fits = match ty.dtype().size() {
+        1 => false,
+        2 => ty.lanes() == 1 || ty.lanes().is_multiple_of(2),
+        _ => true,
+    };
+    require!(fits, "{ty} cannot be an operand of PTX");
     Ok(())
 }
 
@@ -85,6 +111,12 @@ impl Verifier<'_> {
                 mask.map_or(Ok(()), |mask| self.expect(mask, Type::vector(DType::Bool, lanes)))
             }
             Stmt::Prefetch { pointer, .. } => self.expect(pointer, Type::Pointer),
+            Stmt::Barrier => check_gpu(self.kernel),
+            Stmt::Ptx { ref updates, ref inputs, .. } => {
+                check_gpu(self.kernel)?;
+                updates.iter().try_for_each(|update| check_ptx_operand(self.variable(*update)?))?;
+                inputs.iter().try_for_each(|input| check_ptx_operand(self.operand(*input)?))
+            }
             Stmt::For { index, start, end, step, .. } => {
                 require!(step > 0, "the step must be positive");
                 self.expect(start, Type::INDEX)?;
@@ -108,6 +140,12 @@ impl Verifier<'_> {
             }
             Expr::Scratch => gives(Type::Pointer),
             Expr::Symbol(_) | Expr::Task => gives(Type::INDEX),
+            Expr::Thread => check_gpu(self.kernel).and_then(|()| gives(Type::INDEX)),
+            Expr::TensorMap(position) => {
+                let count = self.kernel.tensor_maps.len();
+                require!((position as usize) < count, "the kernel has {count} tensor maps");
+                gives(Type::Pointer)
+            }
             Expr::Get(variable) => gives(self.variable(variable)?),
             Expr::Offset { pointer, index, scale } => {
                 require!(matches!(scale, 1 | 2 | 4 | 8), "the scale must be the size of an element");
@@ -176,7 +214,7 @@ impl Verifier<'_> {
 
     fn declared(&self, value: Value) -> Checked<Type> {
         let ty = *self.kernel.values.get(value.0 as usize).ok_or_else(|| format!("{value} has no type"))?;
-        check_type(ty).map(|()| ty)
+        check_type(self.kernel, ty).map(|()| ty)
     }
 
     fn operand(&self, value: Value) -> Checked<Type> {
@@ -215,7 +253,7 @@ impl Verifier<'_> {
 }
 
 fn admit(ty: Type, admitted: bool) -> Checked {
-    require!(admitted, "the operation does not apply to {ty}");
+    require!(admitted && !is_storage(ty), "the operation does not apply to {ty}");
     Ok(())
 }
 

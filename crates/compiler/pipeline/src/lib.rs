@@ -5,16 +5,33 @@
 mod listing;
 mod schedule;
 
+use kernway_base::Isa;
 use kernway_emit::{CODE_ALIGNMENT, Llvm};
 use kernway_graph::Graph;
-pub use kernway_kernels::cpu::Cpu as Target;
-use kernway_kernels::{check_support, cpu};
+pub use kernway_kernels::cpu::Cpu;
+pub use kernway_kernels::gpu::Gpu;
+use kernway_kernels::{check_support, cpu, gpu};
 use kernway_kir::Kernel;
 use kernway_module::Program;
 use kernway_module::plan::{self, Plan};
 use kernway_passes::{fold_constants, optimize};
 use rayon::prelude::*;
 pub use schedule::Schedule;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Target {
+    Cpu(Cpu),
+    Gpu(Gpu),
+}
+
+impl Target {
+    pub fn isa(&self) -> Isa {
+        match self {
+            Target::Cpu(cpu) => Isa::Cpu(cpu.level),
+            Target::Gpu(gpu) => Isa::Gpu(gpu.level),
+        }
+    }
+}
 
 /// A point in the compiler at which its state can be printed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -26,6 +43,9 @@ pub enum Stage {
     Kir,
     Llvm,
     Asm,
+    /// CUDA or OpenCL C.
+    Source,
+    Ptx,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -34,6 +54,8 @@ pub enum Error {
     Graph(#[from] kernway_graph::Error),
     #[error(transparent)]
     Emit(#[from] kernway_emit::Error),
+    #[error("this target has no such stage; its stages after `kir` are: {stages}")]
+    NoSuchStage { stages: &'static str },
 }
 
 /// The LLVM in use.
@@ -47,7 +69,7 @@ pub fn compile(graph: Graph, target: &Target, progress: &(dyn Fn(&str) + Sync)) 
     let Schedule { mut plan, kernels, weights } = schedule(graph, target, progress)?;
     progress(&format!("compiling {} kernels", kernels.len()));
     let code = machine_code(&kernels, target, &mut plan)?;
-    Ok(Program { target: target.level, plan, code, weights })
+    Ok(Program { target: target.isa(), plan, code, weights })
 }
 
 /// Everything but the machine code: the kernels are left as IR.
@@ -71,8 +93,14 @@ pub fn emit(graph: Graph, target: &Target, stage: Stage) -> Result<String, Error
         Stage::Packed => Ok(pack(optimize(graph)?, target)?.to_string()),
         Stage::Plan => Ok(listing::describe(&schedule(graph, target, &|_| ())?)),
         Stage::Kir => each_kernel(graph, &|kernel| Ok(kernel.to_string())),
-        Stage::Llvm => each_kernel(graph, &|kernel| Ok(kernway_emit::print_llvm_ir(kernel, target.level))),
-        Stage::Asm => each_kernel(graph, &|kernel| kernway_emit::assembly(kernel, target.level)),
+        _ => match (stage, target) {
+            (Stage::Llvm, Target::Cpu(cpu)) => {
+                each_kernel(graph, &|kernel| kernway_emit::print_llvm_ir(kernel, cpu.level))
+            }
+            (Stage::Asm, Target::Cpu(cpu)) => each_kernel(graph, &|kernel| kernway_emit::assembly(kernel, cpu.level)),
+            (_, Target::Cpu(_)) => Err(Error::NoSuchStage { stages: "llvm, asm" }),
+            (_, Target::Gpu(_)) => Err(Error::NoSuchStage { stages: "none" }),
+        },
     }
 }
 
@@ -85,11 +113,16 @@ pub fn llvm() -> Result<LlvmInfo, Error> {
 
 fn pack(graph: Graph, target: &Target) -> Result<Graph, Error> {
     check_support(&graph)?;
-    Ok(fold_constants(cpu::pack(&graph, target)?)?)
+    let packed = match target {
+        Target::Cpu(cpu) => cpu::pack(&graph, cpu)?,
+        Target::Gpu(gpu) => gpu::pack(&graph, gpu)?,
+    };
+    Ok(fold_constants(packed)?)
 }
 
 fn machine_code(kernels: &[Kernel], target: &Target, plan: &mut Plan) -> Result<Vec<u8>, Error> {
-    let compile = |kernel| kernway_emit::machine_code(kernel, target.level);
+    let Target::Cpu(cpu) = target else { return Err(Error::NoSuchStage { stages: "none" }) };
+    let compile = |kernel| kernway_emit::machine_code(kernel, cpu.level);
     let pieces: Vec<_> = kernels.par_iter().with_max_len(1).map(compile).collect::<Result<_, _>>()?;
     let mut code = Vec::new();
     for (kernel, piece) in kernels.iter().zip(pieces) {

@@ -4,8 +4,8 @@ use std::collections::HashMap;
 
 use kernway_base::{Tensor, element_count};
 use kernway_graph::{Graph, Op};
-use kernway_kernels::{Launch, cpu};
 use kernway_kernels::fusion::{Slot, fuse};
+use kernway_kernels::{Launch, cpu, gpu};
 use kernway_kir::Kernel;
 use kernway_module::plan::{Buffer, Check, CheckKind, Plan, Port, Step};
 use rayon::prelude::*;
@@ -37,7 +37,11 @@ impl Schedule {
         let mut schedule = Schedule { plan, kernels: Vec::new(), weights: Vec::new() };
 
         let groups = fuse(graph);
-        let generated: Vec<_> = groups.par_iter().map(|group| cpu::generate(group, target)).collect();
+        let generate = |group| match target {
+            Target::Cpu(cpu) => cpu::generate(group, cpu),
+            Target::Gpu(gpu) => gpu::generate(group, gpu),
+        };
+        let generated: Vec<_> = groups.par_iter().map(generate).collect();
         let (mut positions, mut buffers) = (HashMap::new(), HashMap::new());
         for (group, (kernel, Launch { tasks, scratch_bytes, flops })) in groups.iter().zip(&generated) {
             let kernel = *positions.entry(kernel).or_insert_with(|| {

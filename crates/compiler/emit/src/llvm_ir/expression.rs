@@ -12,6 +12,7 @@ impl Printer<'_> {
             Expr::Symbol(symbol) => self.argument(self.kernel.buffers + symbol, "i64"),
             Expr::Scratch => "%scratch".into(),
             Expr::Task => "%task".into(),
+            Expr::Thread | Expr::TensorMap(_) => unreachable!("a valid kernel without threads has none"),
             Expr::Constant(bits) => constant(ty, |_| bits),
             Expr::LaneIndex => self.lane_index(ty),
             Expr::Get(variable) => self.assign(format!("load {name}, ptr %x{}", variable.0)),

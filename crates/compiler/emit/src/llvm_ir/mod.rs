@@ -8,10 +8,15 @@ use std::fmt::Write;
 use kernway_base::{CpuLevel, DType};
 use kernway_kir::{Cache, Kernel, Stmt, Type, Value};
 
+use crate::{Error, Result};
+
 /// Masked-off scalar loads read from here instead. It covers the widest vector.
 const ZEROS: &str = "@zeros = private unnamed_addr constant [512 x i8] zeroinitializer, align 64";
 
-pub fn print_llvm_ir(kernel: &Kernel, level: CpuLevel) -> String {
+pub fn print_llvm_ir(kernel: &Kernel, level: CpuLevel) -> Result<String> {
+    if kernel.threads > 0 {
+        return Err(Error::bug(kernel, "a kernel with threads cannot be compiled for a CPU"));
+    }
     let mut printer = Printer {
         kernel,
         level,
@@ -26,14 +31,14 @@ pub fn print_llvm_ir(kernel: &Kernel, level: CpuLevel) -> String {
     printer.block(&kernel.body);
     let Printer { text, declarations, .. } = printer;
     let declarations = Vec::from_iter(declarations).join("\n");
-    format!(
+    Ok(format!(
         "target triple = \"x86_64-unknown-linux-gnu\"\n\n\
          define void @{}(ptr noalias %arguments, ptr noalias align 64 %scratch, i64 %task) #0 {{\n\
          entry:\n{text}  ret void\n}}\n\n{declarations}\n\n\
          attributes #0 = {{ nounwind \"no-builtins\" \"no-jump-tables\"=\"true\" \"prefer-vector-width\"=\"512\" \
          \"min-legal-vector-width\"=\"512\" }}\n!0 = !{{}}\n",
         kernel.name
-    )
+    ))
 }
 
 struct Printer<'k> {
@@ -62,6 +67,7 @@ impl Printer<'_> {
                 let locality = if *into == Cache::L1 { "i32 3" } else { "i32 2" };
                 self.call("void", "prefetch.p0", &[&self.typed(*pointer), "i32 0", locality, "i32 1"]);
             }
+            Stmt::Barrier | Stmt::Ptx { .. } => unreachable!("a valid kernel without threads has none"),
             Stmt::For { index, start, end, step, body } => {
                 let [head, first, latch, exit] = ["loop", "first", "latch", "exit"].map(|role| self.label(role));
                 let [index, start, end] = [index, start, end].map(|value| self.spelled(*value).to_owned());

@@ -23,6 +23,9 @@ pub fn interpret(
     task: i64,
 ) -> Result<()> {
     verify(kernel)?;
+    if kernel.threads > 0 {
+        return Err(fault(kernel, task, Heading(kernel), "only a GPU can run a kernel with threads".into()));
+    }
     if buffers.len() != kernel.buffers as usize {
         return Err(fault(kernel, task, Heading(kernel), format!("it is given {} buffers", buffers.len())));
     }
@@ -92,6 +95,7 @@ impl Machine<'_, '_> {
                 }
                 Stmt::Store { pointer, value, mask } => self.store(pointer, value, mask).map_err(located)?,
                 Stmt::Prefetch { .. } => {}
+                Stmt::Barrier | Stmt::Ptx { .. } => unreachable!("a valid kernel without threads has none"),
                 Stmt::For { index, start, end, step, ref body } => {
                     let [start, end] = [start, end].map(|bound| self.lane(bound, 0).cast_signed());
                     for position in (start..end).step_by(step as usize) {
@@ -137,6 +141,7 @@ impl Machine<'_, '_> {
                 None => return Err(format!("it is given {} symbols", self.symbols.len())),
             },
             Expr::Task => self.task.cast_unsigned(),
+            Expr::Thread | Expr::TensorMap(_) => unreachable!("a valid kernel without threads has none"),
             Expr::Constant(bits) => scalar::normalize(dtype, bits),
             Expr::LaneIndex => scalar::normalize(dtype, lane as u64),
             Expr::Get(variable) if self.is_set[variable.0 as usize] => self.variables.get(variable.0)[lane],

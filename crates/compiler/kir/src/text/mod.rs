@@ -17,9 +17,13 @@
 //!   }
 //! }
 //! ```
+//!
+//! A GPU kernel has `threads 128` before its brace, and a `map` line for each tensor map before its variables. In
+//! `ptx "text" x0, v1`, updated variables come before inputs, and `\n`, `\"` and `\\` are the escapes.
 
 mod parser;
 mod printer;
+mod tensor_map;
 
 pub use parser::parse;
 pub(crate) use printer::{Heading, Line};

@@ -8,7 +8,7 @@ use crate::{BinaryOp, Cache, Error, Expr, Kernel, Result, Stmt, Type, UnaryOp, V
 
 /// Bounds on what a short text can make the parser allocate, and on its recursion.
 const MAX_VALUES: u32 = 1 << 22;
-const MAX_NESTING: usize = 200;
+pub(super) const MAX_NESTING: usize = 200;
 
 /// Reads one kernel, without [verifying](crate::verify) it. Value numbers that the text skips get the type `i64`.
 pub fn parse(text: &str) -> Result<Kernel> {
@@ -17,6 +17,7 @@ pub fn parse(text: &str) -> Result<Kernel> {
     let mut parser =
         Parser { lines: lines.peekable(), last_line: text.lines().count().max(1), kernel: Kernel::default() };
     parser.heading()?;
+    parser.tensor_maps()?;
     parser.variables()?;
     let (body, closing) = parser.block(0)?;
     closing.finish()?;
@@ -42,7 +43,19 @@ impl<'a> Parser<'a> {
         let mut words = self.line("`kernel`")?;
         self.kernel.name = words.keyword("kernel")?.take("a name", Some)?.into();
         self.kernel.buffers = words.keyword("buffers")?.number()?;
+        if words.skip("threads") {
+            self.kernel.threads = words.number()?;
+        }
         words.keyword("{")?.finish()
+    }
+
+    fn tensor_maps(&mut self) -> Result<()> {
+        while let Some(mut words) = self.lines.next_if(|words| words.peek() == Some("map")) {
+            let position = self.kernel.tensor_maps.len().to_string();
+            self.kernel.tensor_maps.push(words.keyword("map")?.keyword(&position)?.tensor_map()?);
+            words.finish()?;
+        }
+        Ok(())
     }
 
     fn variables(&mut self) -> Result<()> {
@@ -85,6 +98,14 @@ impl<'a> Parser<'a> {
             Stmt::Store { pointer: words.value()?, value: words.value()?, mask: words.optional_value()? }
         } else if words.skip("prefetch") {
             Stmt::Prefetch { pointer: words.value()?, into: words.take("`l1` or `l2`", Cache::from_name)? }
+        } else if words.skip("barrier") {
+            Stmt::Barrier
+        } else if words.skip("ptx") {
+            let (text, mut updates) = (words.take("a text in quotes", unquote)?, Vec::new());
+            while words.peek().is_some_and(|word| word.starts_with('x')) {
+                updates.push(words.variable()?);
+            }
+            Stmt::Ptx { text, updates, inputs: words.until_end(Words::value)? }
         } else if words.skip("for") {
             Stmt::For {
                 index: self.define(words.value()?, Type::INDEX),
@@ -114,15 +135,20 @@ impl<'a> Parser<'a> {
 }
 
 /// The rest of one line. Commas and colons are only there for the eye.
-struct Words<'a> {
+pub(super) struct Words<'a> {
     line: usize,
     rest: vec::IntoIter<&'a str>,
 }
 
 impl<'a> Words<'a> {
     fn new(line: usize, text: &'a str) -> Words<'a> {
-        let code = text.split_once('#').map_or(text, |(code, _)| code);
-        let words = code.split([' ', '\t', ',', ':']).filter(|word| !word.is_empty());
+        let (mut is_quoted, mut is_escaped) = (false, false);
+        let ends_word = |c| {
+            is_quoted ^= c == '"' && !is_escaped;
+            is_escaped = c == '\\' && !is_escaped;
+            !is_quoted && matches!(c, ' ' | '\t' | ',' | ':')
+        };
+        let words = text.split(ends_word).filter(|word| !word.is_empty()).take_while(|word| !word.starts_with('#'));
         Words { line, rest: words.collect::<Vec<_>>().into_iter() }
     }
 
@@ -132,6 +158,8 @@ impl<'a> Words<'a> {
             "scratch" => Expr::Scratch,
             "symbol" => Expr::Symbol(self.number()?),
             "task" => Expr::Task,
+            "thread" => Expr::Thread,
+            "tensor_map" => Expr::TensorMap(self.number()?),
             "constant" => Expr::Constant(self.take(&format!("a constant of {ty}"), |word| constant(word, ty.dtype()))?),
             "lane_index" => Expr::LaneIndex,
             "get" => Expr::Get(self.variable()?),
@@ -175,25 +203,25 @@ impl<'a> Words<'a> {
         self.take("a variable such as `x0`", |word| word.strip_prefix('x')?.parse().ok().map(Variable))
     }
 
-    fn number<T: FromStr>(&mut self) -> Result<T> {
+    pub(super) fn number<T: FromStr>(&mut self) -> Result<T> {
         self.take(&format!("a number that fits {}", std::any::type_name::<T>()), |word| word.parse().ok())
     }
 
-    fn keyword(&mut self, keyword: &str) -> Result<&mut Self> {
+    pub(super) fn keyword(&mut self, keyword: &str) -> Result<&mut Self> {
         self.take(&format!("`{keyword}`"), |word| (word == keyword).then_some(()))?;
         Ok(self)
     }
 
-    fn until_end<T>(&mut self, item: fn(&mut Self) -> Result<T>) -> Result<Vec<T>> {
+    pub(super) fn until_end<T>(&mut self, item: fn(&mut Self) -> Result<T>) -> Result<Vec<T>> {
         (0..self.rest.len()).map(|_| item(self)).collect()
     }
 
-    fn take<T>(&mut self, expected: &str, read: impl FnOnce(&'a str) -> Option<T>) -> Result<T> {
+    pub(super) fn take<T>(&mut self, expected: &str, read: impl FnOnce(&'a str) -> Option<T>) -> Result<T> {
         let word = self.rest.next().ok_or_else(|| self.error(format!("expected {expected}, but the line ends")))?;
         read(word).ok_or_else(|| self.error(format!("expected {expected}, found `{word}`")))
     }
 
-    fn skip(&mut self, word: &str) -> bool {
+    pub(super) fn skip(&mut self, word: &str) -> bool {
         self.peek() == Some(word) && self.rest.next().is_some()
     }
 
@@ -201,7 +229,7 @@ impl<'a> Words<'a> {
         self.peek().map_or(Ok(()), |word| Err(self.error(format!("expected the end of the line, found `{word}`"))))
     }
 
-    fn peek(&self) -> Option<&'a str> {
+    pub(super) fn peek(&self) -> Option<&'a str> {
         self.rest.as_slice().first().copied()
     }
 
@@ -209,13 +237,21 @@ impl<'a> Words<'a> {
         self.peek().is_none()
     }
 
-    fn error(&self, cause: impl Into<String>) -> Error {
+    pub(super) fn error(&self, cause: impl Into<String>) -> Error {
         Error::Syntax { line: self.line, cause: cause.into() }
     }
 }
 
 fn value(word: &str) -> Option<Value> {
     word.strip_prefix('v')?.parse().ok().filter(|number| *number < MAX_VALUES).map(Value)
+}
+
+fn unquote(word: &str) -> Option<String> {
+    let (mut rest, mut text) = (word.strip_prefix('"')?.strip_suffix('"')?.chars(), String::new());
+    while let Some(c) = rest.next() {
+        text.push(if c == '\\' { rest.next().map(|c| if c == 'n' { '\n' } else { c })? } else { c });
+    }
+    Some(text)
 }
 
 fn constant(word: &str, dtype: DType) -> Option<u64> {

@@ -4,11 +4,15 @@ use std::fmt::{self, Display, Formatter};
 
 use kernway_base::DType;
 
+use super::tensor_map::Printed;
 use crate::{Expr, Kernel, Stmt, Type, Value, Variable};
 
 impl Display for Kernel {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         writeln!(f, "{} {{", Heading(self))?;
+        for (index, map) in self.tensor_maps.iter().enumerate() {
+            writeln!(f, "  map {index} {}", Printed(map))?;
+        }
         for (index, ty) in (0..).zip(&self.variables) {
             writeln!(f, "  var {}: {ty}", Variable(index))?;
         }
@@ -42,7 +46,8 @@ pub(crate) struct Heading<'a>(pub &'a Kernel);
 
 impl Display for Heading<'_> {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        write!(f, "kernel {} buffers {}", self.0.name, self.0.buffers)
+        write!(f, "kernel {} buffers {}", self.0.name, self.0.buffers)?;
+        if self.0.threads == 0 { Ok(()) } else { write!(f, " threads {}", self.0.threads) }
     }
 }
 
@@ -61,6 +66,12 @@ impl Display for Line<'_> {
                 write!(f, "store {}", list([pointer, value].into_iter().chain(mask)))
             }
             Stmt::Prefetch { pointer, into } => write!(f, "prefetch {pointer}, {}", into.name()),
+            Stmt::Barrier => write!(f, "barrier"),
+            Stmt::Ptx { text, updates, inputs } => {
+                let text = text.replace('\\', r"\\").replace('"', r#"\""#).replace('\n', r"\n");
+                let operands = updates.iter().map(Variable::to_string).chain(inputs.iter().map(Value::to_string));
+                f.write_str(format!("ptx \"{text}\" {}", list(operands)).trim_end())
+            }
             Stmt::For { index, start, end, step, .. } => write!(f, "for {index} from {start} to {end} step {step}"),
             Stmt::If { condition, .. } => write!(f, "if {condition}"),
         }
@@ -73,6 +84,8 @@ fn expression(expr: &Expr, dtype: DType) -> String {
         Expr::Scratch => "scratch".into(),
         Expr::Symbol(symbol) => format!("symbol {symbol}"),
         Expr::Task => "task".into(),
+        Expr::Thread => "thread".into(),
+        Expr::TensorMap(position) => format!("tensor_map {position}"),
         Expr::Constant(bits) => format!("constant {}", constant(*bits, dtype)),
         Expr::LaneIndex => "lane_index".into(),
         Expr::Get(variable) => format!("get {variable}"),
@@ -103,7 +116,7 @@ fn constant(bits: u64, dtype: DType) -> String {
     number.unwrap_or_else(|| format!("{bits:#x}"))
 }
 
-fn list(items: impl IntoIterator<Item = impl Display>) -> String {
+pub(super) fn list(items: impl IntoIterator<Item = impl Display>) -> String {
     items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(", ")
 }
 

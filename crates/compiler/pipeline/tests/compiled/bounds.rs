@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use kernway_base::{CpuCaches, CpuLevel, Dim, Tensor, element_count};
 use kernway_graph::{BinaryOp, NodeId, Op, PoolOp, ReduceOp, UnaryOp, reference};
 use kernway_module::plan::Buffer;
-use kernway_pipeline::{Schedule, Target, schedule};
+use kernway_pipeline::{Cpu, Schedule, Target, schedule};
 
 use crate::support::{Net, relative_error};
 
@@ -45,7 +45,7 @@ fn check(template: &str, build: impl FnOnce(&mut Net) -> NodeId) {
     let expected = reference::run(&net.graph, &net.inputs).unwrap();
     for level in CpuLevel::ALL {
         for caches in [level.typical_caches(), CpuCaches { l1_bytes: 1 << 10, l2_bytes: 8 << 10 }] {
-            let schedule = schedule(net.graph.clone(), &Target { level, caches }, &|_| ()).unwrap();
+            let schedule = schedule(net.graph.clone(), &Target::Cpu(Cpu { level, caches }), &|_| ()).unwrap();
             assert!(
                 schedule.kernels.iter().any(|kernel| kernel.name.starts_with(template)),
                 "{level} has no {template}"
