@@ -82,7 +82,7 @@ fn a_saved_module_opens_as_it_was() {
     let saved = Saved::new(&programs);
     let module = Module::open(&saved.path).unwrap();
     module.verify_weights().unwrap();
-    assert_eq!(module.programs().len(), 2);
+    assert_eq!(module.programs().len(), programs.len());
     for (opened, given) in module.programs().iter().zip(&programs) {
         assert_eq!((opened.target, &opened.plan, &opened.code), (given.target, &given.plan, &given.code));
         let copy = |weight: &Weight| Tensor::from_bytes(weight.dtype(), weight.shape(), weight.bytes()).unwrap();
