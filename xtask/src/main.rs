@@ -52,8 +52,13 @@ fn test(arguments: &[&str]) -> Result<()> {
     // The test harness has no way to skip at run time, so a test that cannot run appends its reason to this file.
     let skipped = shell::target_folder().join("skipped-tests.txt");
     std::fs::write(&skipped, "")?;
+    let nvrtc = match std::env::var_os("KERNWAY_NVRTC") {
+        Some(chosen) => chosen.into(),
+        None => python::packages_folder(&python)?,
+    };
     let result = run(cargo(&["test", "--workspace", "--locked", "--no-fail-fast"])
         .args(arguments)
+        .env("KERNWAY_NVRTC", nvrtc)
         .env("KERNWAY_TEST_PYTHON", python)
         .env("KERNWAY_TEST_SKIPPED", &skipped));
     let reasons = std::fs::read_to_string(&skipped)?;

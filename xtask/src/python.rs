@@ -26,6 +26,12 @@ pub fn test_environment() -> Result<PathBuf> {
     Ok(python)
 }
 
+/// Where `python` keeps its packages.
+pub fn packages_folder(python: &Path) -> Result<PathBuf> {
+    let query = "import sysconfig; print(sysconfig.get_path('platlib'))";
+    Ok(output_of(Command::new(python).args(["-c", query]))?.trim().into())
+}
+
 pub fn interpreter(environment: &Path) -> PathBuf {
     environment.join("bin/python")
 }

@@ -1,17 +1,26 @@
 //! Turns kernel IR into machine code: prints LLVM IR, has LLVM compile it, and links the result into plain bytes.
+//! For a GPU it prints CUDA, which NVRTC compiles, or OpenCL C, which the device's driver will.
 //!
 //! It makes no choice of tiles or vectors, and knows nothing of graphs.
 
+#[macro_use]
+mod api;
+mod c_family;
 mod link;
 mod llvm;
 mod llvm_ir;
 mod locate;
+mod nvrtc;
 
-use kernway_base::CpuLevel;
+use std::path::PathBuf;
+
+pub use c_family::print_source;
+use kernway_base::{CpuLevel, GpuKernel, GpuLevel};
 use kernway_kir::Kernel;
 pub use link::CODE_ALIGNMENT;
 pub use llvm::Llvm;
 pub use llvm_ir::print_llvm_ir;
+pub use nvrtc::Nvrtc;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -20,11 +29,27 @@ pub enum Error {
     #[error(
         "cannot open LLVM, which compiling needs\n{}\n  install Rust through rustup or LLVM 15 or later (Debian: libllvm19), \
          or set KERNWAY_LLVM to the library's path",
-        .tried.iter().map(|line| format!("  {line}")).collect::<Vec<_>>().join("\n")
+        indented(.tried)
     )]
     NoLlvm { tried: Vec<String> },
+    #[error(
+        "cannot open NVRTC, which compiling for CUDA needs\n{}\n  install it (pip install nvidia-cuda-nvrtc, or a CUDA \
+         toolkit from 12.1 on), or set KERNWAY_NVRTC to the library's path",
+        indented(.tried)
+    )]
+    NoNvrtc { tried: Vec<String> },
+    #[error(
+        "{} cannot compile for sm_{capability}; it knows {supported}\n  choose one of those, or set KERNWAY_NVRTC to \
+         the NVRTC of a CUDA release that supports this GPU",
+        .path.display()
+    )]
+    NoArchitecture { capability: u32, path: PathBuf, supported: String },
     #[error("cannot generate kernel {kernel}: {cause}\n  this is a bug in Kernway; please report it with the model")]
     Bug { kernel: String, cause: String },
+}
+
+fn indented(lines: &[String]) -> String {
+    lines.iter().map(|line| format!("  {line}")).collect::<Vec<_>>().join("\n")
 }
 
 impl Error {
@@ -44,4 +69,20 @@ pub fn assembly(kernel: &Kernel, level: CpuLevel) -> Result<String> {
     let text = text.map_err(|cause| Error::bug(kernel, cause))?;
     // Pinned values leave these markers of empty inline assembly.
     Ok(String::from_utf8_lossy(&text).replace("\t#APP\n\t#NO_APP\n", ""))
+}
+
+/// What a driver loads, for a plan that has this many free dimensions.
+pub fn gpu_kernel(kernel: &Kernel, level: GpuLevel, symbols: usize) -> Result<GpuKernel> {
+    let source = print_source(kernel, level, symbols)?;
+    let image = match level {
+        GpuLevel::Cuda(capability) => Nvrtc::get()?.compile(kernel, &source, capability, nvrtc::Output::Cubin)?,
+        GpuLevel::OpenCl => source.into_bytes(),
+    };
+    let starts_early = c_family::starts_early(level);
+    Ok(GpuKernel { threads: kernel.threads, starts_early, tensor_maps: kernel.tensor_maps.clone(), image })
+}
+
+pub fn ptx(kernel: &Kernel, capability: u32, symbols: usize) -> Result<String> {
+    let source = print_source(kernel, GpuLevel::Cuda(capability), symbols)?;
+    Ok(nvrtc::text(&Nvrtc::get()?.compile(kernel, &source, capability, nvrtc::Output::Ptx)?) + "\n")
 }

@@ -29,21 +29,6 @@ pub(crate) enum Output {
 type Handle = *mut c_void;
 type Message = *mut *mut c_char;
 
-macro_rules! api {
-    ($($field:ident = $symbol:literal ($($argument:ty),*) $(-> $result:ty)?;)*) => {
-        struct Api {
-            $($field: unsafe extern "C" fn($($argument),*) $(-> $result)?,)*
-        }
-
-        impl Api {
-            fn find(library: &Library) -> Result<Api, libloading::Error> {
-                // SAFETY: each type is the function's declaration in LLVM's stable C API, and the library stays open.
-                unsafe { Ok(Api { $($field: *library.get($symbol)?,)* }) }
-            }
-        }
-    };
-}
-
 api! {
     init_target_info = "LLVMInitializeX86TargetInfo"();
     init_target = "LLVMInitializeX86Target"();
@@ -98,7 +83,7 @@ impl Llvm {
 
     fn search() -> Result<Llvm> {
         let mut tried = Vec::new();
-        for path in locate::candidates() {
+        for path in locate::llvm_candidates() {
             match Llvm::open(&path) {
                 Ok(llvm) => return Ok(llvm),
                 Err(cause) if path.components().count() > 1 => {

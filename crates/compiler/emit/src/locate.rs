@@ -1,4 +1,4 @@
-//! Where an LLVM library may be, best place first.
+//! Where LLVM and NVRTC may be, best place first.
 
 use std::env;
 use std::ffi::OsString;
@@ -9,19 +9,47 @@ use std::process::Command;
 const SYSTEM_VERSIONS: std::ops::RangeInclusive<u32> = 15..=26;
 
 /// Lazy, since most places cost a process to find. A place that the user names is the only one tried.
-pub(crate) fn candidates() -> Box<dyn Iterator<Item = PathBuf>> {
+pub(crate) fn llvm_candidates() -> Box<dyn Iterator<Item = PathBuf>> {
     if let Some(path) = setting("KERNWAY_LLVM").map(PathBuf::from) {
-        return Box::new(if path.is_dir() { libraries_in(&path) } else { vec![path] }.into_iter());
+        return Box::new(if path.is_dir() { llvm_in(&path) } else { vec![path] }.into_iter());
     }
-    let configured = || Some(libraries_in(&ask(setting("LLVM_CONFIG")?, &["--libdir"])?));
-    let building_toolchain = || Some(libraries_in(&Path::new(option_env!("KERNWAY_SYSROOT")?).join("lib")));
-    let current_toolchain = || Some(libraries_in(&ask("rustc".into(), &["--print", "sysroot"])?.join("lib")));
+    let configured = || Some(llvm_in(&ask(setting("LLVM_CONFIG")?, &["--libdir"])?));
+    let building_toolchain = || Some(llvm_in(&Path::new(option_env!("KERNWAY_SYSROOT")?).join("lib")));
+    let current_toolchain = || Some(llvm_in(&ask("rustc".into(), &["--print", "sysroot"])?.join("lib")));
     let places: [fn() -> Option<Vec<PathBuf>>; 3] = [configured, building_toolchain, current_toolchain];
     let system = SYSTEM_VERSIONS.rev().flat_map(|major| {
         [format!("libLLVM.so.{major}.1"), format!("libLLVM-{major}.so.1"), format!("libLLVM-{major}.so")]
             .map(PathBuf::from)
     });
     Box::new(places.into_iter().filter_map(|place| place()).flatten().chain(system))
+}
+
+/// As for LLVM, a place that the user names is the only one tried.
+pub(crate) fn nvrtc_candidates() -> Box<dyn Iterator<Item = PathBuf>> {
+    if let Some(path) = setting("KERNWAY_NVRTC").map(PathBuf::from) {
+        let found = nvrtc_under(&path);
+        return Box::new(if found.is_empty() { vec![path] } else { found }.into_iter());
+    }
+    let toolkit = || Some(nvrtc_under(Path::new(&setting("CUDA_PATH")?)));
+    let system = || Some(["libnvrtc.so.13", "libnvrtc.so.12"].map(PathBuf::from).into());
+    let usual_toolkit = || Some(nvrtc_under(Path::new("/usr/local/cuda")));
+    let wheels = || {
+        let paths = ask("python3".into(), &["-c", "import os, sys; print(os.pathsep.join(sys.path))"])?;
+        // The current folder is on that list, and is no place to take a library from.
+        Some(env::split_paths(&paths).filter(|path| path.is_absolute()).flat_map(|path| nvrtc_under(&path)).collect())
+    };
+    let places: [fn() -> Option<Vec<PathBuf>>; 4] = [toolkit, system, usual_toolkit, wheels];
+    Box::new(places.into_iter().filter_map(|place| place()).flatten())
+}
+
+pub(crate) fn nvrtc_builtins(nvrtc: &Path) -> Vec<PathBuf> {
+    nvrtc.parent().map_or(Vec::new(), |folder| files_in(folder, |name| name.starts_with("libnvrtc-builtins.so")))
+}
+
+/// `root` is the library's own folder, a toolkit, or a folder of Python packages.
+fn nvrtc_under(root: &Path) -> Vec<PathBuf> {
+    let folders = ["", "lib64", "lib", "nvidia/cu13/lib", "nvidia/cuda_nvrtc/lib"].map(|folder| root.join(folder));
+    folders.iter().flat_map(|folder| files_in(folder, |name| name.starts_with("libnvrtc.so"))).collect()
 }
 
 fn setting(name: &str) -> Option<OsString> {
@@ -33,12 +61,15 @@ fn ask(program: OsString, arguments: &[&str]) -> Option<PathBuf> {
     Some(String::from_utf8(output.stdout).ok()?.trim().into())
 }
 
+fn llvm_in(folder: &Path) -> Vec<PathBuf> {
+    files_in(folder, |name| name.starts_with("libLLVM") && (name.contains(".so") || name.ends_with(".dylib")))
+}
+
 /// Largest first: the small files of the same name are linker scripts.
-fn libraries_in(folder: &Path) -> Vec<PathBuf> {
-    let is_llvm = |name: &str| name.starts_with("libLLVM") && (name.contains(".so") || name.ends_with(".dylib"));
+fn files_in(folder: &Path, is_wanted: fn(&str) -> bool) -> Vec<PathBuf> {
     let entries = folder.read_dir().into_iter().flatten().flatten();
     let mut found: Vec<_> =
-        entries.filter(|entry| entry.file_name().to_str().is_some_and(is_llvm)).map(|entry| entry.path()).collect();
+        entries.filter(|entry| entry.file_name().to_str().is_some_and(is_wanted)).map(|entry| entry.path()).collect();
     found.sort_by_key(|path| std::cmp::Reverse(path.metadata().map_or(0, |metadata| metadata.len())));
     found
 }

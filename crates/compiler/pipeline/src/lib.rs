@@ -5,8 +5,8 @@
 mod listing;
 mod schedule;
 
-use kernway_base::Isa;
-use kernway_emit::{CODE_ALIGNMENT, Llvm};
+use kernway_base::{GpuLevel, Isa};
+use kernway_emit::{CODE_ALIGNMENT, Llvm, Nvrtc};
 use kernway_graph::Graph;
 pub use kernway_kernels::cpu::Cpu;
 pub use kernway_kernels::gpu::Gpu;
@@ -54,12 +54,12 @@ pub enum Error {
     Graph(#[from] kernway_graph::Error),
     #[error(transparent)]
     Emit(#[from] kernway_emit::Error),
-    #[error("this target has no such stage; its stages after `kir` are: {stages}")]
-    NoSuchStage { stages: &'static str },
+    #[error("compiling for {kind} does not go through that stage\n  to see its code, ask for {stages}")]
+    NoSuchStage { kind: &'static str, stages: &'static str },
 }
 
-/// The LLVM in use.
-pub struct LlvmInfo {
+/// The LLVM or NVRTC in use.
+pub struct LibraryInfo {
     pub path: std::path::PathBuf,
     pub version: String,
 }
@@ -83,32 +83,42 @@ pub fn schedule(graph: Graph, target: &Target, progress: &(dyn Fn(&str) + Sync))
 
 /// The compiler's state after `stage`, as text.
 pub fn emit(graph: Graph, target: &Target, stage: Stage) -> Result<String, Error> {
-    let each_kernel = |graph, print: &(dyn Fn(&Kernel) -> kernway_emit::Result<String> + Sync)| {
-        let texts: Result<Vec<_>, _> = schedule(graph, target, &|_| ())?.kernels.par_iter().map(print).collect();
+    let each_kernel = |graph, print: &(dyn Fn(&Kernel, usize) -> kernway_emit::Result<String> + Sync)| {
+        let Schedule { plan, kernels, .. } = schedule(graph, target, &|_| ())?;
+        let texts: Result<Vec<_>, _> = kernels.par_iter().map(|kernel| print(kernel, plan.symbols.len())).collect();
         Ok(texts?.join("\n"))
     };
-    match stage {
-        Stage::Graph => Ok(graph.to_string()),
-        Stage::Optimized => Ok(optimize(graph)?.to_string()),
-        Stage::Packed => Ok(pack(optimize(graph)?, target)?.to_string()),
-        Stage::Plan => Ok(listing::describe(&schedule(graph, target, &|_| ())?)),
-        Stage::Kir => each_kernel(graph, &|kernel| Ok(kernel.to_string())),
-        _ => match (stage, target) {
-            (Stage::Llvm, Target::Cpu(cpu)) => {
-                each_kernel(graph, &|kernel| kernway_emit::print_llvm_ir(kernel, cpu.level))
-            }
-            (Stage::Asm, Target::Cpu(cpu)) => each_kernel(graph, &|kernel| kernway_emit::assembly(kernel, cpu.level)),
-            (_, Target::Cpu(_)) => Err(Error::NoSuchStage { stages: "llvm, asm" }),
-            (_, Target::Gpu(_)) => Err(Error::NoSuchStage { stages: "none" }),
-        },
+    match (stage, target.isa()) {
+        (Stage::Graph, _) => Ok(graph.to_string()),
+        (Stage::Optimized, _) => Ok(optimize(graph)?.to_string()),
+        (Stage::Packed, _) => Ok(pack(optimize(graph)?, target)?.to_string()),
+        (Stage::Plan, _) => Ok(listing::describe(&schedule(graph, target, &|_| ())?)),
+        (Stage::Kir, _) => each_kernel(graph, &|kernel, _| Ok(kernel.to_string())),
+        (Stage::Llvm, Isa::Cpu(level)) => each_kernel(graph, &|kernel, _| kernway_emit::print_llvm_ir(kernel, level)),
+        (Stage::Asm, Isa::Cpu(level)) => each_kernel(graph, &|kernel, _| kernway_emit::assembly(kernel, level)),
+        (Stage::Source, Isa::Gpu(level)) => {
+            each_kernel(graph, &|kernel, symbols| kernway_emit::print_source(kernel, level, symbols))
+        }
+        (Stage::Ptx, Isa::Gpu(GpuLevel::Cuda(capability))) => {
+            each_kernel(graph, &|kernel, symbols| kernway_emit::ptx(kernel, capability, symbols))
+        }
+        (_, Isa::Cpu(_)) => Err(Error::NoSuchStage { kind: "a CPU", stages: "`llvm` or `asm`" }),
+        (_, Isa::Gpu(GpuLevel::Cuda(_))) => Err(Error::NoSuchStage { kind: "CUDA", stages: "`source` or `ptx`" }),
+        (_, Isa::Gpu(GpuLevel::OpenCl)) => Err(Error::NoSuchStage { kind: "OpenCL", stages: "`source`" }),
     }
 }
 
 /// Opens LLVM; the error says where it was sought and how to get it.
-pub fn llvm() -> Result<LlvmInfo, Error> {
+pub fn llvm() -> Result<LibraryInfo, Error> {
     let llvm = Llvm::get()?;
     let version = llvm.version.map_or("15".into(), |[major, minor, patch]| format!("{major}.{minor}.{patch}"));
-    Ok(LlvmInfo { path: llvm.path.clone(), version })
+    Ok(LibraryInfo { path: llvm.path.clone(), version })
+}
+
+/// Opens NVRTC; the error says where it was sought and how to get it.
+pub fn nvrtc() -> Result<LibraryInfo, Error> {
+    let Nvrtc { path, version: [major, minor], .. } = Nvrtc::get()?;
+    Ok(LibraryInfo { path: path.clone(), version: format!("{major}.{minor}") })
 }
 
 fn pack(graph: Graph, target: &Target) -> Result<Graph, Error> {
@@ -121,8 +131,12 @@ fn pack(graph: Graph, target: &Target) -> Result<Graph, Error> {
 }
 
 fn machine_code(kernels: &[Kernel], target: &Target, plan: &mut Plan) -> Result<Vec<u8>, Error> {
-    let Target::Cpu(cpu) = target else { return Err(Error::NoSuchStage { stages: "none" }) };
-    let compile = |kernel| kernway_emit::machine_code(kernel, cpu.level);
+    let symbols = plan.symbols.len();
+    let compile = |kernel| match target {
+        Target::Cpu(cpu) => kernway_emit::machine_code(kernel, cpu.level),
+        Target::Gpu(gpu) => kernway_emit::gpu_kernel(kernel, gpu.level, symbols)
+            .map(|compiled| postcard::to_stdvec(&compiled).expect("every list in a kernel has a known length")),
+    };
     let pieces: Vec<_> = kernels.par_iter().with_max_len(1).map(compile).collect::<Result<_, _>>()?;
     let mut code = Vec::new();
     for (kernel, piece) in kernels.iter().zip(pieces) {
