@@ -13,6 +13,11 @@ pub type Status = i32;
 pub const SUCCESS: Status = 0;
 pub const OUT_OF_MEMORY: Status = 2;
 const NO_DEVICE: Status = 100;
+pub const INVALID_IMAGE: Status = 200;
+pub const NO_BINARY_FOR_GPU: Status = 209;
+pub const INVALID_PTX: Status = 218;
+pub const UNSUPPORTED_PTX: Status = 222;
+pub const INVALID_SOURCE: Status = 300;
 
 pub const DEVICE_MAX_THREADS_PER_BLOCK: i32 = 1;
 pub const DEVICE_MULTIPROCESSOR_COUNT: i32 = 16;

@@ -14,21 +14,25 @@ use crate::gpu::library::{Handle, text_of};
 /// The primary context, which other CUDA libraries in the process share.
 pub struct Context {
     pub driver: &'static Driver,
-    pub index: usize,
+    /// What `--device` calls it.
+    pub name: String,
     pub info: Info,
+    /// 90 is 9.0.
+    pub capability: u32,
     device: i32,
     handle: Handle,
 }
 
 impl Context {
     pub fn retain(driver: &'static Driver, index: usize) -> Result<Context> {
-        let (device, info) = query(driver, index)?;
+        let (device, capability, info) = query(driver, index)?;
+        let name = format!("cuda:{index}");
         let mut handle = Handle::default();
         // SAFETY: it writes one handle.
         match unsafe { (driver.api.cuDevicePrimaryCtxRetain)(&mut handle, device) } {
-            api::SUCCESS => Ok(Context { driver, index, info, device, handle }),
+            api::SUCCESS => Ok(Context { driver, name, info, capability, device, handle }),
             status => Err(Error::Unavailable(format!(
-                "cannot open cuda:{index}: {}; see with `nvidia-smi` whether other programs fill or hold it",
+                "cannot open {name}: {}; see with `nvidia-smi` whether other programs fill or hold it",
                 driver.explain(status)
             ))),
         }
@@ -115,8 +119,8 @@ impl Drop for Owned {
     }
 }
 
-/// The driver's number for a device, and its limits. It needs no context, which is slow to make.
-pub fn query(driver: &Driver, index: usize) -> Result<(i32, Info)> {
+/// The driver's number for a device, its compute capability and its limits. It needs no context, which is slow to make.
+pub fn query(driver: &Driver, index: usize) -> Result<(i32, u32, Info)> {
     let check = |status| driver.check("ask for the GPU's properties", status);
     let (mut device, mut name, mut memory_bytes) = (0, [0; 256], 0);
     // SAFETY: each call writes one value, or no more of the name than fits.
@@ -139,5 +143,5 @@ pub fn query(driver: &Driver, index: usize) -> Result<(i32, Info)> {
         processors: get(api::DEVICE_MULTIPROCESSOR_COUNT)?,
         memory_bytes: memory_bytes as u64,
     };
-    Ok((device, info))
+    Ok((device, capability, info))
 }

@@ -2,13 +2,18 @@
 
 mod api;
 mod context;
+mod executable;
+mod launch;
+mod stream;
+mod tensor_map;
 
 use std::fmt;
 use std::sync::Arc;
 
 use api::Driver;
 use context::Context;
-use kernway_device::Result;
+use kernway_base::GpuLevel;
+use kernway_device::{Device, Executable, Image, Result};
 
 pub use crate::gpu::Info;
 use crate::gpu::no_such_device;
@@ -16,7 +21,7 @@ use crate::gpu::no_such_device;
 /// The devices, in the order of their numbers. It fails if there is no working driver.
 pub fn list() -> Result<Vec<Info>> {
     let driver = Driver::get()?;
-    (0..driver.devices).map(|index| Ok(context::query(driver, index)?.1)).collect()
+    (0..driver.devices).map(|index| Ok(context::query(driver, index)?.2)).collect()
 }
 
 #[derive(Clone)]
@@ -36,8 +41,39 @@ impl Cuda {
     }
 }
 
+impl Device for Cuda {
+    fn description(&self) -> String {
+        format!("{} ({})", self.0.name, self.info().name)
+    }
+
+    fn targets(&self) -> Vec<String> {
+        runnable(self.0.capability).map(|capability| GpuLevel::Cuda(capability).to_string()).collect()
+    }
+
+    fn load(&self, image: Image<'_>) -> Result<Box<dyn Executable>> {
+        Ok(Box::new(executable::CudaExecutable::load(&self.0, &image)?))
+    }
+}
+
+/// A cubin runs on later minor versions too, except ours for 9.0, which use instructions that only 9.0 has.
+fn runnable(capability: u32) -> impl Iterator<Item = u32> {
+    (capability / 10 * 10..=capability).rev().filter(move |&code| code != 90 || capability == 90)
+}
+
 impl fmt::Debug for Cuda {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Cuda").field(&self.0.index).field(self.info()).finish()
+        f.debug_tuple("Cuda").field(&self.0.name).field(self.info()).finish()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn code_runs_only_within_its_major_version() {
+        let runnable = |capability| super::runnable(capability).collect::<Vec<_>>();
+        assert_eq!(runnable(86), [86, 85, 84, 83, 82, 81, 80]);
+        assert_eq!(runnable(90), [90]);
+        assert_eq!(runnable(91), [91]);
+        assert_eq!(runnable(121), [121, 120]);
     }
 }

@@ -1,9 +1,14 @@
 //! What the GPU drivers share: all that does not depend on the vendor's API.
 
+pub(crate) mod fault;
+pub(crate) mod layout;
 pub(crate) mod library;
+pub(crate) mod queue;
 
-use kernway_base::GpuLevel;
-use kernway_device::Error;
+use std::ffi::CString;
+
+use kernway_base::{GpuKernel, GpuLevel};
+use kernway_device::{EntryPoint, Error, Result, SharedBytes};
 
 /// A GPU, and the limits that kernels are sized from.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -26,4 +31,28 @@ pub(crate) fn no_such_device(family: &str, index: usize, count: usize, remedy_fo
         1 => format!("there is no device {family}:{index}; the only one is {family}:0"),
         _ => format!("there is no device {family}:{index}; choose from {family}:0 to {family}:{}", count - 1),
     })
+}
+
+/// A kernel's record, and its name for C.
+pub(crate) fn decode(code: &[u8], entry: &EntryPoint<'_>) -> Result<(GpuKernel, CString)> {
+    let bytes = usize::try_from(entry.offset).ok().and_then(|offset| code.get(offset..));
+    let kernel = bytes.and_then(|bytes| postcard::from_bytes::<GpuKernel>(bytes).ok());
+    let kernel = kernel.filter(|kernel| kernel.threads > 0 && !kernel.image.is_empty());
+    let damaged = || Error::Refused(format!("kernel {:?} is damaged; compile the model again", entry.name));
+    kernel.zip(CString::new(entry.name).ok()).ok_or_else(damaged)
+}
+
+/// Refuses a kernel whose blocks need more of something than `device` has.
+pub(crate) fn check_limit(kernel: &str, needed: usize, limit: usize, unit: &str, device: &str) -> Result<()> {
+    if needed <= limit {
+        return Ok(());
+    }
+    Err(Error::Refused(format!(
+        "kernel {kernel:?} needs {needed} {unit} in a block, but {device} allows it {limit}; \
+         compile the model again with --device {device}"
+    )))
+}
+
+pub(crate) fn bytes_of(weight: &SharedBytes) -> &[u8] {
+    (**weight).as_ref()
 }

@@ -11,7 +11,7 @@ use crate::gpu::library::{self, Handle, function_table};
 pub type Status = i32;
 pub const SUCCESS: Status = 0;
 pub const MEM_OBJECT_ALLOCATION_FAILURE: Status = -4;
-pub const OUT_OF_RESOURCES: Status = -5;
+const OUT_OF_RESOURCES: Status = -5;
 pub const OUT_OF_HOST_MEMORY: Status = -6;
 
 pub const DEVICE_TYPE_ALL: u64 = 0xffff_ffff;

@@ -58,7 +58,9 @@ impl DeviceId {
 
     fn property(&self, what: u32) -> Result<Vec<u8>> {
         // SAFETY: it writes the size, and no more bytes than there is room for.
-        api::query_bytes(|room, value, size| unsafe { (self.api.clGetDeviceInfo)(self.handle, what, room, value, size) })
+        api::query_bytes(|room, value, size| unsafe {
+            (self.api.clGetDeviceInfo)(self.handle, what, room, value, size)
+        })
     }
 
     /// A property of four or eight bytes, or the first of a list of sizes.
@@ -71,7 +73,8 @@ impl DeviceId {
 
 pub struct Context {
     pub api: &'static Functions,
-    pub index: usize,
+    /// What `--device` calls it.
+    pub name: String,
     pub info: Info,
     pub device: Handle,
     pub context: Owned,
@@ -96,7 +99,7 @@ impl Context {
         })?;
         Ok(Context {
             api,
-            index,
+            name: format!("opencl:{index}"),
             info: id.info()?,
             device: id.handle,
             context,
@@ -132,8 +135,8 @@ impl Context {
     pub fn failure(&self, action: &'static str, status: Status) -> Error {
         match status {
             api::MEM_OBJECT_ALLOCATION_FAILURE | api::OUT_OF_HOST_MEMORY => Error::Refused(format!(
-                "cannot {action} on opencl:{}: {}; use smaller inputs, or end other programs that use the device",
-                self.index,
+                "cannot {action} on {}: {}; use smaller inputs, or end other programs that use the device",
+                self.name,
                 api::explain(status)
             )),
             _ => api::failure(action, status),

@@ -2,12 +2,14 @@
 
 mod api;
 mod context;
+mod executable;
+mod stream;
 
 use std::fmt;
 use std::sync::Arc;
 
 use context::{Context, DeviceId};
-use kernway_device::Result;
+use kernway_device::{Device, Executable, Image, Result};
 
 pub use crate::gpu::Info;
 use crate::gpu::no_such_device;
@@ -33,8 +35,22 @@ impl OpenCl {
     }
 }
 
+impl Device for OpenCl {
+    fn description(&self) -> String {
+        format!("{} ({})", self.0.name, self.info().name)
+    }
+
+    fn targets(&self) -> Vec<String> {
+        vec![self.info().level.to_string()]
+    }
+
+    fn load(&self, image: Image<'_>) -> Result<Box<dyn Executable>> {
+        Ok(Box::new(executable::OpenClExecutable::load(&self.0, &image)?))
+    }
+}
+
 impl fmt::Debug for OpenCl {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("OpenCl").field(&self.0.index).field(self.info()).finish()
+        f.debug_tuple("OpenCl").field(&self.0.name).field(self.info()).finish()
     }
 }

@@ -1,0 +1,99 @@
+//! One kernel launch with its parameters worked out, and the capture of a list of them as a graph.
+#![allow(unsafe_code)]
+
+use std::ffi::c_void;
+use std::ptr;
+
+use kernway_base::TensorMap;
+use kernway_device::{Error, Result};
+
+use super::api::{self, EncodedMap, LaunchAttribute, LaunchConfig};
+use super::context::Owned;
+use super::executable::Loaded;
+use super::tensor_map::encode;
+use crate::gpu::check_limit;
+use crate::gpu::layout::{Call, Layout, Word};
+use crate::gpu::library::Handle;
+
+pub struct Launch {
+    pub kernel: usize,
+    blocks: u32,
+    shared_bytes: u32,
+    /// The address of each parameter's value, in the two lists below.
+    parameters: Vec<usize>,
+    _words: Vec<u64>,
+    _maps: Vec<EncodedMap>,
+}
+
+impl Launch {
+    /// `base` is the address of the workspace.
+    pub fn new(loaded: &Loaded, layout: &Layout, call: &Call, base: u64) -> Result<Launch> {
+        let (context, kernel) = (&loaded.context, &loaded.kernels[call.kernel]);
+        check_limit(&kernel.name, call.shared_bytes, kernel.max_shared_bytes, "bytes of shared memory", &context.name)?;
+        let words = call.words.iter().map(|word| match *word {
+            Word::Place(place) => base + layout.places[place].offset as u64,
+            Word::Weight(weight) => loaded.weight_addresses[weight],
+            Word::Value(value) => value.cast_unsigned(),
+        });
+        let words: Vec<_> = words.collect();
+        let buffers = call.words.iter().take_while(|word| !matches!(word, Word::Value(_))).count();
+        let symbols: Vec<_> = words[buffers..].iter().map(|word| word.cast_signed()).collect();
+        let encode = |map: &TensorMap| {
+            let address = words[..buffers].get(map.buffer as usize).ok_or("it names no buffer")?;
+            encode(context.driver, map, *address, &symbols)
+        };
+        let maps = kernel.tensor_maps.iter().map(encode).collect::<Result<Vec<_>, String>>().map_err(|cause| {
+            Error::Refused(format!("cannot make a tensor map for kernel {:?}: {cause}; please report it", kernel.name))
+        })?;
+        let parameters = words.iter().map(address_of).chain(maps.iter().map(address_of)).collect();
+        let (blocks, shared_bytes) = (call.blocks, call.shared_bytes as u32);
+        Ok(Launch { kernel: call.kernel, blocks, shared_bytes, parameters, _words: words, _maps: maps })
+    }
+
+    /// With `may_overlap`, a kernel that starts early is let in before the one ahead of it has ended.
+    pub fn enqueue(&self, loaded: &Loaded, stream: Handle, may_overlap: bool) -> Result<()> {
+        let (driver, kernel) = (loaded.context.driver, &loaded.kernels[self.kernel]);
+        let mut early =
+            LaunchAttribute { id: api::LAUNCH_PROGRAMMATIC_STREAM_SERIALIZATION, padding: 0, value: [0; 16] };
+        early.value[0] = 1;
+        let config = LaunchConfig {
+            grid: [self.blocks, 1, 1],
+            block: [kernel.threads, 1, 1],
+            shared_bytes: self.shared_bytes,
+            stream,
+            attributes: &early,
+            attribute_count: (may_overlap && kernel.starts_early).into(),
+        };
+        let parameters = self.parameters.as_ptr().cast::<*const c_void>();
+        // SAFETY: the kernel is trusted to take these parameters and to stay within its buffers. The driver copies the
+        // values before it returns.
+        match unsafe { (driver.api.cuLaunchKernelEx)(&config, kernel.function, parameters, ptr::null()) } {
+            api::SUCCESS => Ok(()),
+            status => {
+                Err(Error::Refused(format!("cannot launch kernel {:?}: {}", kernel.name, driver.explain(status))))
+            }
+        }
+    }
+}
+
+fn address_of<T>(value: &T) -> usize {
+    ptr::from_ref(value).expose_provenance()
+}
+
+/// A graph of the launches, ready to launch. The stream must be idle, and its context current.
+pub fn capture(loaded: &Loaded, stream: Handle, launches: &[Launch]) -> Result<Owned> {
+    const ACTION: &str = "record a CUDA graph";
+    let (context, functions) = (&loaded.context, &loaded.context.driver.api);
+    // SAFETY: the stream is alive, and this thread ends the capture on every path.
+    let status = unsafe { (functions.cuStreamBeginCapture_v2)(stream, api::CAPTURE_MODE_THREAD_LOCAL) };
+    context.driver.check(ACTION, status)?;
+    let enqueued = launches.iter().enumerate().try_for_each(|(at, launch)| launch.enqueue(loaded, stream, at > 0));
+    // SAFETY: it writes one handle.
+    let graph = context
+        .create(ACTION, functions.cuGraphDestroy, |api, graph| unsafe { (api.cuStreamEndCapture)(stream, graph) });
+    let graph = enqueued.and(graph)?;
+    // SAFETY: it writes one handle, which does not depend on `graph` afterwards.
+    context.create(ACTION, functions.cuGraphExecDestroy, |api, executable| unsafe {
+        (api.cuGraphInstantiateWithFlags)(executable, graph.handle, 0)
+    })
+}

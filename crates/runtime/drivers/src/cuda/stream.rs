@@ -1,0 +1,262 @@
+//! Runs recordings on one CUDA stream, with copies through pinned memory.
+#![allow(unsafe_code)]
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::Duration;
+use std::{ptr, slice};
+
+use kernway_device::{Error, HostBuffers, Result};
+
+use super::api::{self, Driver};
+use super::context::Owned;
+use super::executable::{ALIGNMENT, Loaded};
+use super::launch::{Launch, capture};
+use crate::gpu::fault::{fault, waits_for_each_kernel};
+use crate::gpu::layout::{CHECK_BYTES, Layout, Place, Room, Rules};
+use crate::gpu::queue::Stream;
+
+/// A large input leaves in pieces, so that one crosses the bus while the next is staged.
+const PIECE_BYTES: usize = 1 << 20;
+/// More than the host takes to enqueue a launch and an event.
+const ENQUEUE_MICROSECONDS: usize = 30;
+
+pub struct CudaStream {
+    stream: Owned,
+    driver: &'static Driver,
+    loaded: Arc<Loaded>,
+}
+
+pub struct Workspace {
+    device: Owned,
+    /// Mirrors the start of `device`, where the inputs, checks and outputs are.
+    pinned: Owned,
+    pinned_bytes: usize,
+}
+
+pub struct Recording {
+    launches: Vec<Launch>,
+    /// None if there is nothing to launch.
+    graph: Option<Owned>,
+}
+
+impl Stream for CudaStream {
+    type Workspace = Workspace;
+    type Recording = Recording;
+
+    fn rules(&self) -> Rules {
+        Rules { alignment: ALIGNMENT, max_block_bytes: usize::MAX }
+    }
+
+    fn counts(&self) -> (usize, usize) {
+        (self.loaded.kernels.len(), self.loaded.weight_addresses.len())
+    }
+
+    fn allocate(&self, room: &Room) -> Result<Workspace> {
+        let context = &self.loaded.context;
+        let [bytes] = room.blocks[..] else {
+            return Err(Error::Limit("a run with these inputs needs more memory than can be addressed".into()));
+        };
+        let device = context.allocate("a run with these inputs on the GPU", bytes)?;
+        let pinned_bytes = room.exchanged_bytes.max(1);
+        let pinned = context.create(
+            "pin host memory for the inputs and outputs",
+            self.driver.api.cuMemFreeHost,
+            |api, address| {
+                // SAFETY: it writes one address.
+                unsafe { (api.cuMemHostAlloc)(address, pinned_bytes, 0) }
+            },
+        )?;
+        let workspace = Workspace { device, pinned, pinned_bytes };
+        // SAFETY: that many bytes were allocated.
+        unsafe { workspace.staging(0).write_bytes(0, pinned_bytes) };
+        Ok(workspace)
+    }
+
+    fn prepare(&self, layout: &Layout, workspace: &Workspace) -> Result<Recording> {
+        let _current = self.loaded.context.enter()?;
+        let launches = layout.calls.iter().map(|call| Launch::new(&self.loaded, layout, call, workspace.address(0)));
+        let launches = launches.collect::<Result<Vec<_>>>()?;
+        let graph = (!launches.is_empty()).then(|| capture(&self.loaded, self.stream.handle, &launches)).transpose()?;
+        Ok(Recording { launches, graph })
+    }
+
+    fn run(
+        &self,
+        layout: &Layout,
+        recording: &Recording,
+        workspace: &mut Workspace,
+        mut host: Option<HostBuffers<'_, '_>>,
+    ) -> Result<()> {
+        let _current = self.loaded.context.enter()?;
+        let enqueued = self.enqueue(layout, recording, workspace, host.as_mut());
+        let ended = self.wait(&recording.launches);
+        // A fault also fails whatever is enqueued after it, so it comes first, unless its kernel is known already.
+        if !matches!(enqueued, Err(Error::Fault(_))) {
+            ended?;
+        }
+        enqueued?;
+        host.map_or(Ok(()), |host| deliver(layout, workspace, host))
+    }
+}
+
+impl CudaStream {
+    pub fn new(loaded: Arc<Loaded>) -> Result<CudaStream> {
+        Ok(CudaStream { stream: loaded.context.stream()?, driver: loaded.context.driver, loaded })
+    }
+
+    fn enqueue(
+        &self,
+        layout: &Layout,
+        recording: &Recording,
+        workspace: &mut Workspace,
+        host: Option<&mut HostBuffers<'_, '_>>,
+    ) -> Result<()> {
+        let Some(host) = host else { return self.launch(recording) };
+        self.upload(layout, workspace, host)?;
+        match &mut host.times {
+            Some(times) => self.time(layout, recording, times)?,
+            None => self.launch(recording)?,
+        }
+        let [_, checks, outputs] = layout.exchanged(&layout.places);
+        let Some(first) = checks.iter().chain(outputs).next() else { return Ok(()) };
+        let (start, bytes) = (first.offset, layout.room.exchanged_bytes - first.offset);
+        // SAFETY: both sides hold the exchanged bytes, and the host leaves them alone until `run` has waited.
+        self.driver.check("copy the outputs from the GPU", unsafe {
+            (self.driver.api.cuMemcpyDtoHAsync_v2)(
+                workspace.staging(start),
+                workspace.address(start),
+                bytes,
+                self.stream.handle,
+            )
+        })
+    }
+
+    /// Sends the inputs and the cleared checks. Small ones go together, as each copy costs microseconds.
+    fn upload(&self, layout: &Layout, workspace: &mut Workspace, host: &mut HostBuffers<'_, '_>) -> Result<()> {
+        let mut unsent = 0..0;
+        let send = |workspace: &Workspace, range: &mut Range<usize>| {
+            let (start, bytes) = (range.start, range.len());
+            range.start = range.end;
+            // SAFETY: both sides hold the range, and the host writes only past it until `run` has waited.
+            self.driver.check("copy the inputs to the GPU", unsafe {
+                (self.driver.api.cuMemcpyHtoDAsync_v2)(
+                    workspace.address(start),
+                    workspace.staging(start),
+                    bytes,
+                    self.stream.handle,
+                )
+            })
+        };
+        let [inputs, checks, _] = layout.exchanged(&layout.places);
+        let inputs = inputs.iter().map(|place| Ok((place, place.matching(host.inputs.next())?)));
+        for buffer in inputs.chain(checks.iter().map(|place| Ok::<_, Error>((place, &[0; CHECK_BYTES][..])))) {
+            let (place, bytes) = buffer?;
+            for (piece, offset) in bytes.chunks(PIECE_BYTES).zip((place.offset..).step_by(PIECE_BYTES)) {
+                workspace.staged(offset, piece.len()).copy_from_slice(piece);
+                unsent.end = offset + piece.len();
+                if unsent.len() >= PIECE_BYTES {
+                    send(workspace, &mut unsent)?;
+                }
+            }
+        }
+        if unsent.is_empty() { Ok(()) } else { send(workspace, &mut unsent) }
+    }
+
+    fn launch(&self, recording: &Recording) -> Result<()> {
+        match &recording.graph {
+            Some(graph) if !waits_for_each_kernel() => {
+                // SAFETY: the queue keeps the graph's workspace and kernels alive.
+                let status = unsafe { (self.driver.api.cuGraphLaunch)(graph.handle, self.stream.handle) };
+                self.driver.check("launch a CUDA graph", status)
+            }
+            _ => self.launch_one_by_one(recording),
+        }
+    }
+
+    fn launch_one_by_one(&self, recording: &Recording) -> Result<()> {
+        recording.launches.iter().try_for_each(|launch| {
+            launch.enqueue(&self.loaded, self.stream.handle, false)?;
+            self.wait(slice::from_ref(launch))
+        })
+    }
+
+    /// Runs the launches twice: one by one, to name any that faults, and then back to back between events.
+    fn time(&self, layout: &Layout, recording: &Recording, times: &mut [Duration]) -> Result<()> {
+        extern "C" fn pause(microseconds: usize) {
+            std::thread::sleep(Duration::from_micros(microseconds as u64));
+        }
+        self.launch_one_by_one(recording)?;
+        let (functions, stream) = (&self.driver.api, self.stream.handle);
+        let check = |status| self.driver.check("time the kernels", status);
+        let events = (0..=recording.launches.len()).map(|_| {
+            // SAFETY: it writes one handle.
+            self.loaded.context.create("time the kernels", functions.cuEventDestroy_v2, |api, event| unsafe {
+                (api.cuEventCreate)(event, 0)
+            })
+        });
+        let events = events.collect::<Result<Vec<_>>>()?;
+        // SAFETY: the event and the stream are alive.
+        let mark = |event: &Owned| check(unsafe { (functions.cuEventRecord)(event.handle, stream) });
+
+        // The host gets a head start, or a short kernel's time would be that of enqueueing the next.
+        // SAFETY: `pause` calls no CUDA function, and its argument is no pointer.
+        check(unsafe { (functions.cuLaunchHostFunc)(stream, pause, events.len() * ENQUEUE_MICROSECONDS) })?;
+        mark(&events[0])?;
+        for (launch, end) in recording.launches.iter().zip(&events[1..]) {
+            launch.enqueue(&self.loaded, stream, false)?;
+            mark(end)?;
+        }
+        self.wait(&recording.launches)?;
+        for (call, pair) in layout.calls.iter().zip(events.windows(2)) {
+            let mut milliseconds = 0.0;
+            // SAFETY: it writes one number, and both events have happened.
+            check(unsafe { (functions.cuEventElapsedTime)(&mut milliseconds, pair[0].handle, pair[1].handle) })?;
+            if let Some(time) = times.get_mut(call.step) {
+                *time = Duration::try_from_secs_f32(milliseconds / 1e3).unwrap_or_default();
+            }
+        }
+        Ok(())
+    }
+
+    /// Waits for the stream, and lays any fault on `launched`.
+    fn wait(&self, launched: &[Launch]) -> Result<()> {
+        // SAFETY: the stream is alive.
+        match unsafe { (self.driver.api.cuStreamSynchronize)(self.stream.handle) } {
+            api::SUCCESS => Ok(()),
+            status => {
+                let names = launched.iter().map(|launch| self.loaded.kernels[launch.kernel].name.as_str());
+                Err(fault(&self.loaded.context.name, &self.driver.explain(status), names))
+            }
+        }
+    }
+}
+
+/// Hands over the checks and outputs that have arrived in pinned memory.
+fn deliver(layout: &Layout, workspace: &mut Workspace, host: HostBuffers<'_, '_>) -> Result<()> {
+    let [_, checks, outputs] = layout.exchanged(&layout.places);
+    for (check, &Place { offset, bytes, .. }) in host.checks.iter_mut().zip(checks) {
+        let (words, _) = workspace.staged(offset, bytes).as_chunks();
+        *check = [0, 1].map(|word| i64::from_ne_bytes(words[word]));
+    }
+    for place in outputs {
+        place.matching(host.outputs.next())?.copy_from_slice(workspace.staged(place.offset, place.bytes));
+    }
+    Ok(())
+}
+
+impl Workspace {
+    fn address(&self, offset: usize) -> u64 {
+        (self.device.handle.0 + offset) as u64
+    }
+
+    fn staging(&self, offset: usize) -> *mut u8 {
+        ptr::with_exposed_provenance_mut(self.pinned.handle.0 + offset)
+    }
+
+    fn staged(&mut self, offset: usize, bytes: usize) -> &mut [u8] {
+        assert!(offset + bytes <= self.pinned_bytes, "a workspace fits its layouts");
+        // SAFETY: the range is allocated and initialised, and no caller asks for one that a copy is still using.
+        unsafe { slice::from_raw_parts_mut(self.staging(offset), bytes) }
+    }
+}
