@@ -46,6 +46,14 @@ impl Graph {
         }
     }
 
+    pub fn pad_with_zeros(&mut self, node: NodeId, before: Vec<Dim>, after: Vec<Dim>) -> Result<NodeId> {
+        if before.iter().chain(&after).all(|amount| amount.is(0)) {
+            return Ok(node);
+        }
+        let zero = self.constant(Tensor::zeros(self.dtype(node), &vec![1; before.len()])?)?;
+        self.add(Op::Pad { before, after }, &[node, zero])
+    }
+
     pub fn cast(&mut self, node: NodeId, to: DType) -> Result<NodeId> {
         if self.dtype(node) == to { Ok(node) } else { self.add(Op::Cast(to), &[node]) }
     }

@@ -10,7 +10,7 @@ mod tile;
 mod window;
 mod winograd;
 
-use kernway_base::{CpuCaches, CpuLevel, Dim};
+use kernway_base::{CpuCaches, CpuLevel};
 use kernway_graph::{Op, Packed};
 use kernway_kir::{Builder, Kernel};
 pub use pack::pack;
@@ -56,9 +56,3 @@ pub fn generate(group: &Group, cpu: &Cpu) -> (Kernel, Launch) {
     };
     (b.finish(name), launch)
 }
-
-/// Whether an image has so few channels that a convolution unrolls them all.
-pub(crate) fn has_few_channels(image: &[Dim]) -> bool {
-    image[3].as_usize().is_some_and(|channels| channels <= 4)
-}
-

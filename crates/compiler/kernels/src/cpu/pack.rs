@@ -3,11 +3,12 @@
 //! Packing is written as ordinary nodes, so that weights are packed by constant folding and a computed right side is
 //! packed, at run time, by the same description.
 
-use kernway_base::{DType, Dim, Tensor};
+use kernway_base::{Dim, Tensor};
 use kernway_graph::{Error, Graph, NodeId, Op, Packed, Result, Window};
 
 use super::contraction::{is_padded, overhang};
-use super::{Cpu, has_few_channels, typical, winograd};
+use super::{Cpu, typical, winograd};
+use crate::fusion::has_few_channels;
 
 /// What one core draws from memory while the others do too, in bytes a cycle.
 const MEMORY_RATE: f64 = 4.0;
@@ -47,17 +48,9 @@ fn into_panels(graph: &mut Graph, cpu: &Cpu, matrix: NodeId, rows: &Dim) -> Resu
     let panels = columns.div_ceil(width);
     let mut after = vec![Dim::from(0); rank];
     after[rank - 1] = &panels * width - columns;
-    let padded = pad_with_zeros(graph, matrix, vec![0.into(); rank], after)?;
+    let padded = graph.pad_with_zeros(matrix, vec![0.into(); rank], after)?;
     let split = graph.reshape(padded, [&shape[..rank - 1], &[panels, width.into()]].concat())?;
     graph.transpose(split, &(0..rank - 2).chain([rank - 1, rank - 2, rank]).collect::<Vec<_>>())
-}
-
-fn pad_with_zeros(graph: &mut Graph, node: NodeId, before: Vec<Dim>, after: Vec<Dim>) -> Result<NodeId> {
-    if before.iter().chain(&after).all(|amount| amount.is(0)) {
-        return Ok(node);
-    }
-    let zero = graph.constant(Tensor::zeros(DType::F32, &vec![1; before.len()])?)?;
-    graph.add(Op::Pad { before, after }, &[node, zero])
 }
 
 fn conv(
@@ -113,10 +106,10 @@ fn pad_small_groups(graph: &mut Graph, image: NodeId, window: &Window, per_group
                 permutation.iter().zip(amounts).for_each(|(&axis, amount)| moved[axis] = amount.clone());
                 moved
             };
-            let padded = pad_with_zeros(graph, graph[image].inputs[0], unpermuted(&before), unpermuted(&after))?;
+            let padded = graph.pad_with_zeros(graph[image].inputs[0], unpermuted(&before), unpermuted(&after))?;
             graph.transpose(padded, &permutation)?
         }
-        _ => pad_with_zeros(graph, image, before, after)?,
+        _ => graph.pad_with_zeros(image, before, after)?,
     };
     Ok((padded, Window { pad_before, ..window.clone() }))
 }

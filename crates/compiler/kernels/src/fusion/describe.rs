@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, HashMap};
 use kernway_base::{DType, Dim, Shape, Tensor, contiguous_strides};
 use kernway_graph::{BinaryOp, Graph, NodeId, Op};
 
-use super::placement::{GroupId, Placement, split_axes};
+use super::placement::{GroupId, Placement, behind_reshapes, split_axes};
 use super::{Anchor, Formula, Group, Linear, Slot, Term, TermId};
 
 /// For each axis of a node, the position along it.
@@ -125,7 +125,7 @@ impl<'g> Describer<'g> {
                     let merged = ranges.into_iter().map(|axes| self.flatten(&shape[axes.clone()], &index[axes]));
                     self.term(inputs[0], merged.collect(), guard)
                 }
-                None => self.load(inputs[0], shape, index, guard),
+                None => self.load(behind_reshapes(graph, node), shape, index, guard),
             },
             Op::Transpose(permutation) => {
                 let mut moved = index.to_vec();

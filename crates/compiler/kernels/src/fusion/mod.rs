@@ -16,6 +16,7 @@ use kernway_graph::{Graph, NodeId, Op};
 
 use describe::Describer;
 use placement::Placement;
+pub(crate) use placement::{behind_reshapes, has_few_channels, is_window};
 
 /// A buffer that a kernel is given.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -52,7 +53,7 @@ pub fn fuse(graph: &Graph) -> Vec<Group> {
     let mut homes = HashMap::new();
     let mut copies = Vec::new();
     for (position, output) in graph.outputs.iter().enumerate() {
-        let source = placement::behind_reshapes(graph, output.node);
+        let source = behind_reshapes(graph, output.node);
         if placement.is_root(source) && !homes.contains_key(&source) {
             homes.insert(source, position);
         } else {

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::ops::Range;
 
-use kernway_base::{Dim, element_count};
+use kernway_base::{DType, Dim, element_count};
 use kernway_graph::{Graph, NodeId, Op, Packed};
 
 /// Bounds the size of a kernel's code, and the depth of recursion over it.
@@ -21,9 +21,9 @@ enum Demand {
     Repeated,
     /// A strided view of a buffer.
     View,
-    /// A view that should be contiguous along its last axis.
+    /// A view whose last axis has stride 1, or 0 if it is repeated.
     Rows,
-    /// A buffer of its own.
+    /// A whole buffer, though perhaps in another shape.
     Dense,
 }
 
@@ -37,6 +37,8 @@ impl Placement {
     pub(super) fn new(graph: &Graph) -> Placement {
         let mut placement = Placement { roots: vec![false; graph.len()], anchors: HashMap::new() };
         let mut demands = vec![None; graph.len()];
+        // How many inlined nodes lie between each node and the root that is farthest from it.
+        let mut depths = vec![0; graph.len()];
         let mut sizes = HashMap::<GroupId, usize>::new();
         for output in &graph.outputs {
             demands[behind_reshapes(graph, output.node).index()] = Some(Demand::Dense);
@@ -48,7 +50,11 @@ impl Placement {
                 *size += 1;
                 demand = if *size > MAX_GROUP_NODES { Demand::Dense } else { demand };
             }
+            if depths[id.index()] > MAX_GROUP_NODES {
+                demand = Demand::Dense;
+            }
             if !placement.can_inline(graph, id, demand) {
+                depths[id.index()] = 0;
                 placement.roots[id.index()] = true;
                 demand = Demand::Once { group: (id, 0), through: None };
             }
@@ -56,6 +62,7 @@ impl Placement {
                 placement.anchors.insert(group, id);
             }
             for (position, input) in graph[id].inputs.iter().enumerate() {
+                depths[input.index()] = depths[input.index()].max(depths[id.index()] + 1);
                 let new = demand_on_input(graph, id, position, demand);
                 demands[input.index()] = Some(match demands[input.index()] {
                     Some(old) if old != new => new.max(old).max(Demand::Repeated),
@@ -77,17 +84,18 @@ impl Placement {
 
     fn can_inline(&self, graph: &Graph, id: NodeId, demand: Demand) -> bool {
         match (&graph[id].op, demand) {
-            (Op::Input(_) | Op::Constant(_), _) => true,
+            (Op::Input(_) | Op::Constant(_) | Op::Reshape(_), _) => true,
             (Op::Concat { .. }, _) | (_, Demand::Dense) => false,
             (op, Demand::Once { group, through }) if is_anchor(op) => {
                 through.is_none() && !self.anchors.contains_key(&group)
             }
             (_, Demand::Once { .. }) | (Op::Iota(_) | Op::Dims { .. }, Demand::Repeated) => true,
+            (_, Demand::Repeated) if is_widened(graph, id) => true,
             (Op::Transpose(permutation), Demand::Rows) => {
                 permutation.last().is_none_or(|&last| last + 1 == permutation.len())
             }
             (Op::Slice { steps, .. }, Demand::Rows) => steps.last().is_none_or(|&step| step == 1),
-            (op, _) => matches!(op, Op::Reshape(_) | Op::Transpose(_) | Op::Expand(_) | Op::Slice { .. }),
+            (op, _) => matches!(op, Op::Transpose(_) | Op::Expand(_) | Op::Slice { .. }),
         }
     }
 }
@@ -102,17 +110,40 @@ fn demand_on_input(graph: &Graph, id: NodeId, position: usize, demand: Demand) -
         (op, _) if op.is_elementwise() && shape == input => demand,
         (Op::Concat { .. }, _) => Demand::Once { group: (id, position), through: None },
         (Op::Reshape(_), _) if split_axes(input, shape).is_none() => Demand::Dense,
+        // The last axis here is some other axis of the input, whose stride may be anything.
+        (Op::Reshape(_), _) if demand == Demand::Rows && input.last().is_none_or(|last| last.is(1)) => Demand::Dense,
         (Op::Reshape(_) | Op::Transpose(_) | Op::Slice { .. } | Op::Pad { .. }, 0) => reindexed,
         (Op::Gather { .. }, 1) if element_count(input) == element_count(shape) => reindexed,
         (Op::Reduce { .. } | Op::CumSum { .. } | Op::Softmax | Op::LayerNorm { .. }, _) => reindexed,
         (Op::Packed(Packed::MatMul { .. } | Packed::Conv { .. }), 1)
         | (Op::Packed(Packed::WinogradOutput { .. }), _) => Demand::Dense,
+        (Op::Packed(Packed::TensorMatMul { .. } | Packed::TensorConv { .. }), _) => Demand::Dense,
+        (_, 0) if is_window(graph, id) && is_widened(graph, graph[id].inputs[0]) => Demand::Repeated,
+        (Op::Packed(Packed::TensorAttention { .. }), 3) => Demand::View,
         // Few channels, as in a picture, are read where they lie: reordering them would cost more than it saves.
-        (Op::Packed(Packed::Conv { .. }), _) if crate::cpu::has_few_channels(input) => Demand::View,
+        (Op::Packed(Packed::Conv { .. }), _) if has_few_channels(input) => Demand::View,
         (Op::Packed(Packed::Attention { .. }), 0 | 1) => Demand::View,
         (op, _) if is_anchor(op) => Demand::Rows,
         _ => demand.max(Demand::Repeated),
     }
+}
+
+/// Whether an image has so few channels that a convolution unrolls them all.
+pub(crate) fn has_few_channels(image: &[Dim]) -> bool {
+    image[3].as_usize().is_some_and(|channels| channels <= 4)
+}
+
+/// Whether `node` is a pool or a depthwise convolution.
+pub(crate) fn is_window(graph: &Graph, node: NodeId) -> bool {
+    match graph[node].op {
+        Op::Conv { groups, .. } => graph.shape(graph[node].inputs[1])[2..] == [1.into(), groups.into()],
+        ref op => matches!(op, Op::Pool { .. }),
+    }
+}
+
+/// Whether `node` is a 16-bit value read as `f32`, which costs no more than loading it.
+fn is_widened(graph: &Graph, node: NodeId) -> bool {
+    graph[node].op == Op::Cast(DType::F32) && matches!(graph.dtype(graph[node].inputs[0]), DType::F16 | DType::BF16)
 }
 
 fn is_anchor(op: &Op) -> bool {
@@ -130,7 +161,7 @@ fn is_anchor(op: &Op) -> bool {
     )
 }
 
-pub(super) fn behind_reshapes(graph: &Graph, mut node: NodeId) -> NodeId {
+pub(crate) fn behind_reshapes(graph: &Graph, mut node: NodeId) -> NodeId {
     while matches!(graph[node].op, Op::Reshape(_)) {
         node = graph[node].inputs[0];
     }

@@ -1,5 +1,6 @@
 //! The GPU's templates. A task is a block of threads, and its scratch memory is shared among them.
 
+mod merge_projections;
 mod pack;
 mod portable;
 mod precision;

@@ -1,0 +1,57 @@
+//! Reduced precision as casts in the graph. Only what a contraction or a window reads is narrowed, so masks, softmax,
+//! normalisation and every sum stay in `f32`.
+
+use std::collections::HashSet;
+
+use kernway_base::{DType, Precision};
+use kernway_graph::{Graph, NodeId, Op, Result};
+
+/// The type in which the tensor cores are given their operands.
+pub(super) fn operand_type(precision: Precision) -> DType {
+    match precision {
+        Precision::F32 | Precision::Tf32 => DType::F32,
+        Precision::F16 => DType::F16,
+        Precision::Bf16 => DType::BF16,
+    }
+}
+
+/// `node` as `dtype`. The cast goes before any layout work, where it joins the kernel that computes the value.
+pub(super) fn narrow(graph: &mut Graph, node: NodeId, dtype: DType) -> Result<NodeId> {
+    const MAX_DEPTH: usize = 8;
+    fn within(graph: &mut Graph, node: NodeId, dtype: DType, depth: usize) -> Result<NodeId> {
+        let (op, inputs) = (graph[node].op.clone(), graph[node].inputs.clone());
+        match op {
+            _ if graph.dtype(node) == dtype => Ok(node),
+            Op::Cast(_) if graph.dtype(inputs[0]) == dtype => Ok(inputs[0]),
+            Op::Reshape(_) | Op::Transpose(_) | Op::Expand(_) | Op::Slice { .. } | Op::Concat { .. }
+                if depth < MAX_DEPTH =>
+            {
+                let inputs =
+                    inputs.iter().map(|&input| within(graph, input, dtype, depth + 1)).collect::<Result<Vec<_>>>()?;
+                graph.add(op, &inputs)
+            }
+            _ => graph.cast(node, dtype),
+        }
+    }
+    within(graph, node, dtype, 0)
+}
+
+/// Makes every reader of a narrowed value read the narrow one, so that it is stored only once.
+pub(super) fn store_once(graph: &Graph, dtype: DType) -> Result<Graph> {
+    let uses = graph.use_counts();
+    let casts = graph.ids().filter(|&id| uses[id.index()] > 0 && graph[id].op == Op::Cast(dtype));
+    let mut narrowed: HashSet<_> = casts.map(|id| graph[id].inputs[0]).collect();
+    narrowed.retain(|&id| graph.dtype(id) == DType::F32 && graph.as_constant(id).is_none());
+    for output in &graph.outputs {
+        narrowed.remove(&crate::fusion::behind_reshapes(graph, output.node));
+    }
+    graph.rewrite(|new, id, inputs| match &graph[id].op {
+        op if narrowed.contains(&id) => {
+            let exact = new.add(op.clone(), inputs)?;
+            let stored = new.cast(exact, dtype)?;
+            new.cast(stored, DType::F32).map(Some)
+        }
+        Op::Cast(to) if *to == dtype && narrowed.contains(&graph[id].inputs[0]) => Ok(Some(new[inputs[0]].inputs[0])),
+        _ => Ok(None),
+    })
+}

@@ -66,10 +66,19 @@ impl<'a> Problem<'a> {
 
     /// Finishes and stores one thread's sums for one row, unless they lie outside the result.
     ///
-    /// `sums` holds eight lanes for each group of columns from `first_column` on, in the order that they are stored;
+    /// `sums` holds eight lanes for each group of columns from `first_column`, a multiple of their width, in the order that they are stored;
     /// `quad_lane` is the thread's number modulo 4.
-    pub(super) fn finish_row<'b>(&self, batch: Val<'b>, row: Val<'b>, first_column: Val<'b>, quad_lane: Val<'b>, sums: &[Val<'b>]) {
+    pub(super) fn finish_row<'b>(
+        &self,
+        batch: Val<'b>,
+        row: Val<'b>,
+        first_column: Val<'b>,
+        quad_lane: Val<'b>,
+        sums: &[Val<'b>],
+    ) {
         let (b, axis) = (row.builder, self.group.result.shape.len() - 1);
+        // Without a test between them, a row's loads are all in flight at once.
+        let is_whole = self.columns.modulo(sums.len() * COLUMN_GROUP).is(0);
         b.when(row.less(&self.rows), || {
             let point = unflatten(&vec![b.int(0); axis + 1], &self.runs, batch * &self.rows + row);
             for (position, &sum) in sums.iter().enumerate() {
@@ -78,7 +87,8 @@ impl<'a> Problem<'a> {
                     true => Lanes::all(THREAD_COLUMNS),
                     false => Lanes::first(THREAD_COLUMNS, b.index(&self.columns) - column),
                 };
-                b.when(column.less(&self.columns), || Site::along(&point, axis, column, lanes).finish(self.group, Some(sum)));
+                let is_inside = if is_whole { b.boolean(true) } else { column.less(&self.columns) };
+                b.when(is_inside, || Site::along(&point, axis, column, lanes).finish(self.group, Some(sum)));
             }
         });
     }
