@@ -1,4 +1,4 @@
-//! Random graphs, compiled for every CPU level that this machine runs, against the reference interpreter.
+//! Random graphs, compiled for every CPU level and GPU that this machine runs, against the reference interpreter.
 //!
 //! `KERNWAY_RANDOM_CASES=500` tries that many graphs in each test, and `KERNWAY_RANDOM_SEED=7` tries one seed alone;
 //! with both, the seed is the first of the cases. If a kernel crashes the process, run one test with `--nocapture`:
@@ -9,8 +9,11 @@ mod builder;
 mod compare;
 mod elementwise;
 mod generate;
+mod gpu;
 mod layout;
 mod random;
+#[path = "../support/skip.rs"]
+mod skip;
 
 use std::collections::BTreeSet;
 use std::ops::Range;
@@ -94,7 +97,7 @@ fn the_generator_reaches_every_operator() {
     assert!(missing.is_empty(), "no graph holds {missing:?}");
 }
 
-fn check(cases: u64, heavy: &[Step], property: fn(&Case) -> Outcome) {
+fn check(cases: u64, heavy: &[Step], property: impl Fn(&Case) -> Outcome) {
     let mut failed = Vec::new();
     let seeds = seeds(cases);
     for seed in seeds.clone() {
@@ -126,7 +129,7 @@ fn compiled_matches(case: &Case) -> Outcome {
     let devices = THREADS.map(|threads| Cpu::new(Some(threads)).unwrap());
     for level in CpuLevel::ALL.into_iter().filter(|&level| level <= best) {
         let failed = |error: &dyn std::fmt::Display| format!("{level}: {error}");
-        let target = Target { level, caches: level.typical_caches() };
+        let target = Target::Cpu(kernway_pipeline::Cpu { level, caches: level.typical_caches() });
         let program =
             kernway_pipeline::compile(case.graph.clone(), &target, &|_| ()).map_err(|error| failed(&error))?;
         let module = Module::from_programs(vec![program]).map_err(|error| failed(&error))?;
@@ -135,7 +138,11 @@ fn compiled_matches(case: &Case) -> Outcome {
             executors.push((format!("{level} on {} threads", device.threads()), executor));
         }
     }
-    matches_reference(case, &executors, |executor, inputs| {
+    executors_match(case, &executors)
+}
+
+fn executors_match(case: &Case, executors: &[(String, Executor)]) -> Outcome {
+    matches_reference(case, executors, |executor, inputs| {
         let named: Vec<_> = case.graph.inputs().iter().map(|port| &port.name).zip(inputs).collect();
         executor.run(&named).map_err(|error| error.to_string())
     })
