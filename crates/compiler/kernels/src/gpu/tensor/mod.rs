@@ -2,6 +2,7 @@
 
 mod attention;
 mod hopper;
+mod instructions;
 mod problem;
 mod warp;
 
