@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand};
-use kernway::{Device, Stage, Target};
+use kernway::{Device, Precision, Stage, Target};
 
 /// Compile ONNX models to native code, and run them.
 #[derive(Parser)]
@@ -46,18 +46,30 @@ pub enum Command {
         json: bool,
     },
     /// Say what works here, what is missing and how to get it
-    Doctor {
-        /// The device to try
-        #[arg(long, value_name = "D", default_value = "cpu")]
-        device: Device,
-    },
+    Doctor(DoctorArgs),
+}
+
+#[derive(Args)]
+pub struct DoctorArgs {
+    /// Also check every kind of kernel on this device against the reference interpreter
+    #[arg(long, value_name = "D")]
+    pub device: Option<Device>,
+    /// Check only this precision [default: all that the device has]
+    #[arg(long, value_name = "P", requires = "device")]
+    pub precision: Option<Precision>,
+    /// Check only the cases whose names start with this. May be repeated
+    #[arg(long = "case", value_name = "NAME", requires = "device")]
+    pub cases: Vec<String>,
 }
 
 #[derive(Args)]
 pub struct ModelArgs {
     /// An .onnx file, a .kwm module or hf://OWNER/REPO[/FILE]
     pub model: PathBuf,
-    /// cpu (this machine; the default), x86-64, x86-64-v3 or x86-64-v4. Repeat it for a module that picks at load
+    /// cpu, cuda:N or opencl:N. Without --target, it decides what is compiled
+    #[arg(long, value_name = "D", default_value = "cpu")]
+    pub device: Device,
+    /// cpu (this machine), x86-64, x86-64-v3, x86-64-v4, cuda:sm_NN or opencl. Repeat it for a module that picks at load
     #[arg(long = "target", value_name = "T")]
     pub targets: Vec<Target>,
     /// Fix the shape of an input. May be repeated
@@ -66,10 +78,10 @@ pub struct ModelArgs {
     /// Arrays named as the model's inputs, which also fix their shapes. May be repeated
     #[arg(long, value_name = "IN.npz|NAME=FILE.npy")]
     pub inputs: Vec<PathBuf>,
-    /// The precision of floating-point arithmetic
-    #[arg(long, value_name = "P", default_value = "f32", value_parser = ["f32"])]
-    pub precision: String,
-    /// Print the compiler's state at a stage: graph, optimized, packed, plan, kir, llvm or asm
+    /// f32, or on cuda:sm_80 and later tf32, f16 or bf16: what products, convolutions and attention read
+    #[arg(long, value_name = "P", default_value = "f32")]
+    pub precision: Precision,
+    /// Print the compiler's state at a stage: graph, optimized, packed, plan, kir; llvm or asm; source or ptx
     #[arg(long, value_name = "STAGE")]
     pub emit: Option<Stage>,
     /// Neither read nor write the compile cache
@@ -81,9 +93,6 @@ pub struct ModelArgs {
 pub struct RunArgs {
     #[command(flatten)]
     pub model: ModelArgs,
-    /// The device to run on
-    #[arg(long, value_name = "D", default_value = "cpu")]
-    pub device: Device,
     /// [default: the cores that this process may use]
     #[arg(long, value_name = "N")]
     pub threads: Option<NonZeroUsize>,

@@ -9,14 +9,18 @@ use std::time::SystemTime;
 use std::{env, io};
 
 use anyhow::{Context, Result, ensure};
-use kernway::{Module, Target};
+use kernway::{Device, Module, Target};
 use kernway_drivers::cpu;
 
+use crate::args::ModelArgs;
 use crate::model::OpenedModule;
-use crate::terminal;
+use crate::{gpu, terminal};
 
 const LIMIT_VARIABLE: &str = "KERNWAY_CACHE_MB";
 const DEFAULT_LIMIT_MB: u64 = 4000;
+/// All that the compiler reads from the environment.
+const COMPILER_VARIABLES: [&str; 5] =
+    ["KERNWAY_LLVM", "LLVM_CONFIG", "KERNWAY_NVRTC", "CUDA_PATH", "KERNWAY_TENSOR_CORES"];
 
 /// The user's folder for all programs' caches.
 pub fn home() -> Option<PathBuf> {
@@ -117,7 +121,7 @@ pub struct Key {
 type Stamp = (u64, SystemTime);
 
 impl Key {
-    pub fn new(model: &Path, shapes: &[(String, Vec<usize>)], targets: &[Target]) -> Result<Key> {
+    pub fn new(model: &Path, shapes: &[(String, Vec<usize>)], args: &ModelArgs) -> Result<Key> {
         let mut sources = vec![(model.to_owned(), stamp(model)?)];
         for location in kernway_onnx::external_files(model)? {
             let path = model.with_file_name(location);
@@ -125,12 +129,15 @@ impl Key {
         }
         let mut shapes = shapes.to_vec();
         shapes.sort();
+        let ModelArgs { targets, device, precision, .. } = args;
         let for_this_machine = targets.is_empty() || targets.contains(&Target::HostCpu);
         let machine = for_this_machine.then(|| (cpu::host_level().ok(), cpu::host_caches()));
-        let llvm = ["KERNWAY_LLVM", "LLVM_CONFIG"].map(env::var_os);
+        // A missing GPU must not find the CPU's module.
+        let gpu = (*device != Device::Cpu).then(|| gpu::describe(device));
+        let settings = COMPILER_VARIABLES.map(env::var_os);
 
         let mut hasher = blake3::Hasher::new();
-        hasher.update(format!("{:?}", (shapes, targets, machine, llvm)).as_bytes());
+        hasher.update(format!("{:?}", (shapes, targets, precision, machine, gpu, settings)).as_bytes());
         // The compiler is identified by this very program, so that every rebuild counts, whatever its version says.
         for path in [Path::new("/proc/self/exe")].into_iter().chain(sources.iter().map(|(path, _)| path.as_path())) {
             hasher.update(blake3::Hasher::new().update_mmap_rayon(path)?.finalize().as_bytes());

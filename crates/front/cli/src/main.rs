@@ -1,14 +1,17 @@
 //! The `kernway` command: arguments, numpy's files, the compile cache, downloads, and all that is printed.
 //!
-//! It must not know how a model is compiled or run. Inner crates are used only to describe files and this machine.
+//! It must not know how a model is compiled or run. Inner crates are used only to describe files and to
+//! describe and test this machine.
 
 mod args;
 mod arrays;
 mod cache;
 mod commands;
+mod gpu;
 mod hub;
 mod memory;
 mod model;
+mod suite;
 mod terminal;
 
 use std::process::ExitCode;
@@ -25,7 +28,7 @@ fn main() -> ExitCode {
         Command::Profile(args) => commands::profile(&args),
         Command::Inspect { file, json } => commands::inspect(&file, json),
         Command::Devices { json } => commands::devices(json),
-        Command::Doctor { device } => commands::doctor(&device),
+        Command::Doctor(args) => commands::doctor(&args),
     };
     result.inspect_err(terminal::report).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
 }

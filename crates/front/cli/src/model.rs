@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use kernway::{Compiler, Module, Stage};
+use kernway::{Compiler, Module, Precision, Stage};
 
 use crate::args::ModelArgs;
 use crate::arrays::{self, Arrays};
@@ -97,7 +97,7 @@ impl<'a> Model<'a> {
 
     /// The module as its file is mapped, which is how it runs once deployed. Nothing of the compile stays in memory.
     pub fn open(&self) -> Result<(OpenedModule, Origin)> {
-        if self.file.is_module && self.args.targets.is_empty() {
+        if self.file.is_module && self.args.targets.is_empty() && self.args.precision == Precision::F32 {
             return Ok((OpenedModule::open(&self.file.path)?, Origin::Given));
         }
         match self.build()? {
@@ -130,7 +130,7 @@ impl<'a> Model<'a> {
         }
         let slot = Cache::locate().and_then(|cache| {
             let _spinner = terminal::spinner("looking in the compile cache");
-            Ok((cache, Key::new(&self.file.path, &self.shapes, &self.args.targets)?))
+            Ok((cache, Key::new(&self.file.path, &self.shapes, self.args)?))
         });
         if let Some(opened) = slot.as_ref().ok().and_then(|(cache, key)| cache.find(key)) {
             return Ok(Built::Cached(opened, Origin::CacheHit));
@@ -160,9 +160,13 @@ impl<'a> Model<'a> {
 
     fn with_compiler<T>(&self, work: impl FnOnce(Compiler) -> kernway::Result<T>) -> Result<T> {
         let name = self.args.model.display();
-        ensure!(!self.file.is_module, "{name} is already compiled; compile, --target and --emit need the .onnx file");
+        ensure!(
+            !self.file.is_module,
+            "{name} is already compiled; compile, --target, --precision and --emit need the .onnx file"
+        );
         let spinner = terminal::spinner("compiling");
         let compiler = Compiler::new().on_progress(move |step| spinner.set_message(terminal::escaped(step)));
+        let compiler = compiler.device(self.args.device.clone()).precision(self.args.precision);
         let compiler = self.args.targets.iter().cloned().fold(compiler, Compiler::target);
         let compiler = self.shapes.iter().fold(compiler, |compiler, (name, shape)| compiler.shape(name, shape));
         work(compiler).with_context(|| format!("cannot compile {name}"))

@@ -4,17 +4,19 @@ use std::sync::Arc;
 
 use kernway_graph::Graph;
 
-use crate::{Error, Module, Result, Stage, Target};
+use crate::{Device, Error, Module, Precision, Result, Stage, Target, targets};
 
 type Progress = Arc<dyn Fn(&str) + Send + Sync>;
 
 /// Settings for turning ONNX models into [`Module`]s.
 ///
-/// By default the code is for this machine, and free dimensions stay free.
+/// By default the code is for this machine's processor, in `f32`, and free dimensions stay free.
 #[derive(Clone, Default)]
 #[must_use]
 pub struct Compiler {
     targets: Vec<Target>,
+    device: Device,
+    precision: Precision,
     shapes: Vec<(String, Vec<usize>)>,
     progress: Option<Progress>,
 }
@@ -29,6 +31,16 @@ impl Compiler {
     pub fn target(mut self, target: Target) -> Compiler {
         self.targets.push(target);
         self
+    }
+
+    /// Compiles for a device of this machine, with its real limits. It decides the target unless one was added.
+    pub fn device(self, device: Device) -> Compiler {
+        Compiler { device, ..self }
+    }
+
+    /// Chooses the precision. Compiling fails if a target cannot compute in it.
+    pub fn precision(self, precision: Precision) -> Compiler {
+        Compiler { precision, ..self }
     }
 
     /// Fixes the shape of an input, and so the free dimensions that it names.
@@ -58,7 +70,7 @@ impl Compiler {
     pub fn emit(&self, model: impl AsRef<Path>, stage: Stage) -> Result<String> {
         let texts = self.for_each_target(self.import(model.as_ref())?, |graph, target| {
             let text = kernway_pipeline::emit(graph, target, stage.resolve())?;
-            Ok(if self.targets.len() > 1 { format!("; target {}\n{text}", target.level) } else { text })
+            Ok(if self.targets.len() > 1 { format!("; target {}\n{text}", target.isa()) } else { text })
         })?;
         Ok(texts.join("\n"))
     }
@@ -80,11 +92,7 @@ impl Compiler {
         graph: Graph,
         work: impl Fn(Graph, &kernway_pipeline::Target) -> Result<T, kernway_pipeline::Error>,
     ) -> Result<Vec<T>> {
-        let chosen = if self.targets.is_empty() { &[Target::HostCpu] } else { self.targets.as_slice() };
-        let mut targets = chosen.iter().map(Target::resolve).collect::<Result<Vec<_>>>()?;
-        // A module holds one program for each level. The sort is stable, so the first one asked for stays.
-        targets.sort_by_key(|target| target.level);
-        targets.dedup_by_key(|target| target.level);
+        let targets = targets::resolve(&self.targets, &self.device, self.precision)?;
         // The last target gets the graph itself, so that the compiler can free each weight once it is packed.
         let graphs = std::iter::repeat_n(graph, targets.len());
         graphs.zip(&targets).map(|(graph, target)| work(graph, target).map_err(Error::from_pipeline)).collect()
@@ -99,6 +107,11 @@ impl Compiler {
 
 impl fmt::Debug for Compiler {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Compiler").field("targets", &self.targets).field("shapes", &self.shapes).finish_non_exhaustive()
+        f.debug_struct("Compiler")
+            .field("targets", &self.targets)
+            .field("device", &self.device)
+            .field("precision", &self.precision)
+            .field("shapes", &self.shapes)
+            .finish_non_exhaustive()
     }
 }

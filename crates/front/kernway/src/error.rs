@@ -29,7 +29,7 @@ pub enum ErrorKind {
     Unsupported,
     /// Memory, or a stated limit, is too small.
     Limit,
-    /// This machine lacks something: LLVM, the device, or the instructions that a module needs.
+    /// This machine lacks something: LLVM, NVRTC, the device, or the instructions that a module needs.
     Unavailable,
     /// A fault in Kernway.
     Internal,
@@ -60,9 +60,12 @@ impl Error {
     }
 
     pub(crate) fn from_pipeline(error: kernway_pipeline::Error) -> Error {
+        use kernway_emit::Error::*;
         let kind = match &error {
             kernway_pipeline::Error::Graph(error) => graph_kind(error),
-            kernway_pipeline::Error::Emit(kernway_emit::Error::NoLlvm { .. }) => ErrorKind::Unavailable,
+            kernway_pipeline::Error::Emit(NoLlvm { .. } | NoNvrtc { .. }) => ErrorKind::Unavailable,
+            kernway_pipeline::Error::Emit(NoArchitecture { .. }) => ErrorKind::Unsupported,
+            kernway_pipeline::Error::NoSuchStage { .. } => ErrorKind::Unsupported,
             _ => ErrorKind::Internal,
         };
         Error::new(kind, error)
@@ -95,7 +98,7 @@ impl Error {
         use kernway_device::Error::*;
         let kind = match error {
             OutOfMemory { .. } | Limit(_) => ErrorKind::Limit,
-            Misuse(_) => ErrorKind::Internal,
+            Misuse(_) | Fault(_) => ErrorKind::Internal,
             _ => ErrorKind::Unavailable,
         };
         Error::new(kind, error)

@@ -29,12 +29,13 @@ mod names;
 mod outputs;
 mod port;
 mod session;
+mod targets;
 
 pub use compiler::Compiler;
 pub use error::{Error, ErrorKind, Result};
 pub use kernway_base::{DType, Element, Tensor, TensorError, bf16, f16};
 pub use module::{LoadOptions, Module};
-pub use names::{Device, Stage, Target};
+pub use names::{Device, Precision, Stage, Target};
 pub use outputs::Outputs;
 pub use port::{Extent, Port};
 pub use session::{Session, StepProfile};

@@ -2,6 +2,8 @@ use std::fmt;
 use std::path::Path;
 
 use kernway_drivers::cpu::Cpu;
+use kernway_drivers::cuda::Cuda;
+use kernway_drivers::opencl::OpenCl;
 use kernway_executor::Executor;
 use kernway_module::Durability;
 
@@ -47,7 +49,7 @@ impl Module {
 
     /// The targets that it has code for, of those that this version knows.
     pub fn targets(&self) -> Vec<Target> {
-        self.inner.programs().iter().map(|program| Target::of_level(program.target)).collect()
+        self.inner.programs().iter().map(|program| Target::of_isa(program.target)).collect()
     }
 
     /// Makes it ready to run, with the default [`LoadOptions`].
@@ -57,11 +59,17 @@ impl Module {
 
     /// Makes the best code that the device can run ready. The module may be dropped afterwards.
     pub fn load_with(&self, options: &LoadOptions) -> Result<Session> {
-        let device = match options.device {
-            Device::Cpu => Cpu::new(options.threads).map_err(Error::from_device)?,
+        let load = |device: &dyn kernway_device::Device, threads| {
+            Ok(Session::new(Executor::load(&self.inner, device).map_err(Error::from_executor)?, threads))
         };
-        let executor = Executor::load(&self.inner, &device).map_err(Error::from_executor)?;
-        Ok(Session::new(executor, device.threads()))
+        match options.device {
+            Device::Cpu => {
+                let cpu = Cpu::new(options.threads).map_err(Error::from_device)?;
+                load(&cpu, cpu.threads())
+            }
+            Device::Cuda(index) => load(&Cuda::open(index).map_err(Error::from_device)?, 1),
+            Device::OpenCl(index) => load(&OpenCl::open(index).map_err(Error::from_device)?, 1),
+        }
     }
 }
 
@@ -82,7 +90,7 @@ impl LoadOptions {
         LoadOptions { device, ..self }
     }
 
-    /// Chooses how many of the host's threads work on a run, the caller's included.
+    /// Chooses how many of the host's threads work on a run, the caller's included. A GPU needs only the caller's.
     pub fn threads(self, threads: usize) -> LoadOptions {
         LoadOptions { threads: Some(threads), ..self }
     }

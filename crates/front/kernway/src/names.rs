@@ -3,8 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-use kernway_base::CpuLevel;
-use kernway_drivers::cpu;
+use kernway_base::{CpuLevel, GpuLevel, Isa};
 
 use crate::{Error, ErrorKind, Result};
 
@@ -20,6 +19,10 @@ pub enum Target {
     X86_64V3,
     /// `x86-64-v4`: AVX-512.
     X86_64V4,
+    /// `cuda:sm_90` and its kin: NVIDIA GPUs of this compute capability, which is 75 or more.
+    Cuda(u32),
+    /// `opencl`: OpenCL C, which the device's driver compiles as the module loads.
+    OpenCl,
 }
 
 /// Where a module runs.
@@ -29,6 +32,28 @@ pub enum Device {
     /// `cpu`: this machine's processor.
     #[default]
     Cpu,
+    /// `cuda:0` and so on: an NVIDIA GPU.
+    Cuda(usize),
+    /// `opencl:0` and so on: an OpenCL device, counted across all platforms.
+    OpenCl(usize),
+}
+
+/// The type in which products, convolutions and attention read their operands.
+///
+/// Sums are kept in `f32`, and the model's inputs and outputs keep their types. All but [`Precision::F32`] need
+/// `cuda:sm_80` or later.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Precision {
+    /// `f32`: nothing is rounded to fewer bits.
+    #[default]
+    F32,
+    /// `tf32`: the range of `f32`, with 11 significant bits.
+    Tf32,
+    /// `f16`: 11 significant bits, and values up to 65504.
+    F16,
+    /// `bf16`: the range of `f32`, with 8 significant bits.
+    Bf16,
 }
 
 /// A point at which the compiler's state can be printed. The text is for reading, and changes between releases.
@@ -45,10 +70,14 @@ pub enum Stage {
     Plan,
     /// `kir`: each kernel in the kernel IR.
     Kir,
-    /// `llvm`: each kernel in LLVM's IR.
+    /// `llvm`: each CPU kernel in LLVM's IR.
     Llvm,
-    /// `asm`: each kernel in assembly.
+    /// `asm`: each CPU kernel in assembly.
     Asm,
+    /// `source`: each GPU kernel in CUDA or OpenCL C.
+    Source,
+    /// `ptx`: each CUDA kernel in PTX.
+    Ptx,
 }
 
 macro_rules! named {
@@ -67,41 +96,100 @@ macro_rules! named {
             fn from_str(name: &str) -> Result<$type> {
                 match name {
                     $($name => Ok($type::$variant),)+
-                    _ => {
-                        let message = format!("{} {name:?} is not supported; use {}", $what, [$($name),+].join(" or "));
-                        Err(Error::new(ErrorKind::Unsupported, message))
-                    }
+                    _ => Err(unknown($what, name, &[$($name),+].join(" or "))),
                 }
             }
         }
     };
 }
 
-named!(Target, "target", HostCpu = "cpu", X86_64 = "x86-64", X86_64V3 = "x86-64-v3", X86_64V4 = "x86-64-v4");
-named!(Device, "device", Cpu = "cpu");
+named!(Precision, "precision", F32 = "f32", Tf32 = "tf32", F16 = "f16", Bf16 = "bf16");
 named! {
     Stage, "stage",
-    Graph = "graph", Optimized = "optimized", Packed = "packed", Plan = "plan", Kir = "kir", Llvm = "llvm", Asm = "asm"
+    Graph = "graph", Optimized = "optimized", Packed = "packed", Plan = "plan", Kir = "kir", Llvm = "llvm", Asm = "asm",
+    Source = "source", Ptx = "ptx"
+}
+
+fn unknown(what: &str, name: &str, choices: &str) -> Error {
+    Error::new(ErrorKind::Unsupported, format!("{what} {name:?} is not supported; use {choices}"))
+}
+
+impl fmt::Display for Target {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.isa() {
+            Some(isa) => isa.fmt(f),
+            None => f.pad("cpu"),
+        }
+    }
+}
+
+impl FromStr for Target {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Target> {
+        const CHOICES: &str = "cpu, x86-64, x86-64-v3, x86-64-v4, cuda:sm_NN (75 and up) or opencl";
+        match name {
+            "cpu" => Ok(Target::HostCpu),
+            _ => Isa::parse(name).map(Target::of_isa).ok_or_else(|| unknown("target", name, CHOICES)),
+        }
+    }
+}
+
+impl fmt::Display for Device {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Device::Cpu => f.pad("cpu"),
+            Device::Cuda(index) => f.pad(&format!("cuda:{index}")),
+            Device::OpenCl(index) => f.pad(&format!("opencl:{index}")),
+        }
+    }
+}
+
+impl FromStr for Device {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Device> {
+        match name.split_once(':').map(|(kind, index)| (kind, index.parse())) {
+            None if name == "cpu" => Ok(Device::Cpu),
+            Some(("cuda", Ok(index))) => Ok(Device::Cuda(index)),
+            Some(("opencl", Ok(index))) => Ok(Device::OpenCl(index)),
+            _ => Err(unknown("device", name, "cpu, cuda:N or opencl:N, where N counts from 0")),
+        }
+    }
 }
 
 impl Target {
-    pub(crate) fn of_level(level: CpuLevel) -> Target {
-        match level {
-            CpuLevel::X86_64 => Target::X86_64,
-            CpuLevel::X86_64V3 => Target::X86_64V3,
-            CpuLevel::X86_64V4 => Target::X86_64V4,
+    pub(crate) fn of_isa(isa: Isa) -> Target {
+        match isa {
+            Isa::Cpu(CpuLevel::X86_64) => Target::X86_64,
+            Isa::Cpu(CpuLevel::X86_64V3) => Target::X86_64V3,
+            Isa::Cpu(CpuLevel::X86_64V4) => Target::X86_64V4,
+            Isa::Gpu(GpuLevel::Cuda(capability)) => Target::Cuda(capability),
+            Isa::Gpu(GpuLevel::OpenCl) => Target::OpenCl,
         }
     }
 
-    pub(crate) fn resolve(&self) -> Result<kernway_pipeline::Target> {
-        let level = match self {
-            Target::HostCpu => cpu::host_level().map_err(Error::from_device)?,
-            Target::X86_64 => CpuLevel::X86_64,
-            Target::X86_64V3 => CpuLevel::X86_64V3,
-            Target::X86_64V4 => CpuLevel::X86_64V4,
-        };
-        let caches = if *self == Target::HostCpu { cpu::host_caches() } else { level.typical_caches() };
-        Ok(kernway_pipeline::Target { level, caches })
+    /// `None` if it depends on the machine.
+    pub(crate) fn isa(&self) -> Option<Isa> {
+        match *self {
+            Target::HostCpu => None,
+            Target::X86_64 => Some(CpuLevel::X86_64.into()),
+            Target::X86_64V3 => Some(CpuLevel::X86_64V3.into()),
+            Target::X86_64V4 => Some(CpuLevel::X86_64V4.into()),
+            Target::Cuda(capability) => Some(GpuLevel::Cuda(capability).into()),
+            Target::OpenCl => Some(GpuLevel::OpenCl.into()),
+        }
+    }
+}
+
+impl Precision {
+    pub(crate) fn resolve(self) -> kernway_base::Precision {
+        match self {
+            Precision::F32 => kernway_base::Precision::F32,
+            Precision::Tf32 => kernway_base::Precision::Tf32,
+            Precision::F16 => kernway_base::Precision::F16,
+            Precision::Bf16 => kernway_base::Precision::Bf16,
+        }
     }
 }
 
@@ -115,6 +203,8 @@ impl Stage {
             Stage::Kir => kernway_pipeline::Stage::Kir,
             Stage::Llvm => kernway_pipeline::Stage::Llvm,
             Stage::Asm => kernway_pipeline::Stage::Asm,
+            Stage::Source => kernway_pipeline::Stage::Source,
+            Stage::Ptx => kernway_pipeline::Stage::Ptx,
         }
     }
 }

@@ -50,7 +50,7 @@ impl Session {
 
     /// The one of the module's targets that was chosen.
     pub fn target(&self) -> Target {
-        Target::of_level(self.executor.target())
+        Target::of_isa(self.executor.target())
     }
 
     /// How many of the host's threads work on a run.
@@ -72,6 +72,15 @@ impl Session {
         outputs.ports = self.outputs.clone();
         let result = self.executor.run_into(inputs, &mut outputs.tensors);
         result.map_err(Error::from_executor).inspect_err(|_| outputs.tensors.clear())
+    }
+
+    /// Runs the model repeatedly for about `duration`, with inputs and outputs left on the device, and times each run.
+    pub fn time_on_device(
+        &self,
+        inputs: &[(impl AsRef<str>, impl Borrow<Tensor>)],
+        duration: Duration,
+    ) -> Result<Vec<Duration>> {
+        self.executor.time_on_device(inputs, duration.as_secs_f64()).map_err(Error::from_executor)
     }
 
     /// Runs the model once, and reports on each step in order.

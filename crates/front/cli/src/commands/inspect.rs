@@ -1,13 +1,13 @@
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use kernway_base::{Dim, display_shape};
+use kernway_base::{Dim, Isa, display_shape};
 use kernway_module::plan::Port;
 use kernway_module::{Module, Program, Weight, plan_arena};
 use serde_json::{Value, json};
 
 use crate::model::ModelFile;
-use crate::terminal;
+use crate::{gpu, terminal};
 
 /// One set of facts, gathered for people and for programs together.
 #[derive(Default)]
@@ -67,10 +67,13 @@ fn describe_program(Program { target, plan, code, weights }: &Program<Weight>) -
     let weight_bytes: usize = weights.iter().map(|weight| weight.bytes().len()).sum();
     // With free dimensions, it depends on the run.
     let arena_bytes = plan_arena(plan, &[]).ok().map(|arena| arena.bytes);
-    let runs_here = kernway_drivers::cpu::host_level().is_ok_and(|level| level >= *target);
+    let runs_here = match *target {
+        Isa::Cpu(level) => kernway_drivers::cpu::host_level().is_ok_and(|host| host >= level),
+        Isa::Gpu(level) => gpu::runs_here(level),
+    };
     let (steps, kernels) = (plan.steps.len(), plan.kernels.len());
     let json = json!({
-        "name": target.name(), "runs_here": runs_here, "steps": steps, "kernels": kernels,
+        "name": target.to_string(), "runs_here": runs_here, "steps": steps, "kernels": kernels,
         "code_bytes": code.len(), "weight_bytes": weight_bytes, "arena_bytes": arena_bytes,
     });
     let arena = arena_bytes.map_or(String::new(), |bytes| format!(", {} of working memory", size(bytes)));

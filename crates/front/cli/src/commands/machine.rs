@@ -9,46 +9,77 @@ use kernway_base::CpuLevel;
 use kernway_drivers::cpu;
 use serde_json::json;
 
+use crate::args::DoctorArgs;
 use crate::arrays::npz;
 use crate::cache::Cache;
-use crate::terminal;
+use crate::{gpu, suite, terminal};
 
 const TRIAL_MODEL: &[u8] = include_bytes!("../../../../../examples/digits/digits.onnx");
 const TRIAL_INPUTS: &[u8] = include_bytes!("../../../../../examples/digits/zero_to_nine.npz");
 
 pub fn devices(json: bool) -> Result<()> {
+    let gpus = gpu::all();
     if !json {
-        return terminal::print(format!("{}  {}", Device::Cpu, describe_cpu()?));
+        let mut rows = vec![[Device::Cpu.to_string(), describe_cpu()?]];
+        rows.extend(gpus.iter().map(|(device, info)| [device.to_string(), gpu::summary(info)]));
+        return terminal::print(terminal::table(&rows, 0));
     }
     let (level, caches) = (cpu::host_level()?, cpu::host_caches());
     let targets = CpuLevel::ALL.into_iter().rev().filter(|target| *target <= level).map(CpuLevel::name);
-    terminal::print_json(&json!([{
+    let cpu = json!({
         "name": Device::Cpu.to_string(), "description": cpu::cpu_name(), "targets": targets.collect::<Vec<_>>(),
         "threads": cpu::default_threads(), "memory_bytes": cpu::memory_limit(),
         "l1_bytes": caches.l1_bytes, "l2_bytes": caches.l2_bytes,
-    }]))
+    });
+    let gpus = gpus.iter().map(|(device, info)| {
+        json!({
+            "name": device.to_string(), "description": info.name, "targets": gpu::targets(device),
+            "processors": info.processors, "memory_bytes": info.memory_bytes,
+            "block_threads": info.max_threads, "shared_bytes": info.shared_bytes,
+        })
+    });
+    terminal::print_json(&[cpu].into_iter().chain(gpus).collect())
 }
 
-pub fn doctor(device: &Device) -> Result<()> {
-    // Each with whether Kernway needs it. Without a cache it is only slower.
-    let findings = [
-        ("cpu", describe_cpu(), true),
-        ("llvm", describe_llvm(), true),
-        ("cache", describe_cache(), false),
-        ("trial", try_a_model(device), true),
+pub fn doctor(args: &DoctorArgs) -> Result<()> {
+    const FAILED: &str = "FAILED";
+    let device = args.device.clone().unwrap_or_default();
+    let needed_if = |needed| if needed { FAILED } else { "optional" };
+    let is_cuda = matches!(device, Device::Cuda(_));
+    // Each with its status if it is missing. Without a cache Kernway is only slower.
+    let mut findings = vec![
+        ("cpu", describe_cpu(), FAILED),
+        ("llvm", describe_llvm(), needed_if(device == Device::Cpu)),
+        ("cuda", describe_gpus(gpu::cuda_devices()), needed_if(is_cuda)),
+        ("nvrtc", describe_nvrtc(), needed_if(is_cuda)),
+        ("opencl", describe_gpus(gpu::opencl_devices()), needed_if(matches!(device, Device::OpenCl(_)))),
+        ("cache", describe_cache(), "warning"),
     ];
+    let failures = |findings: &[(_, Result<_>, &str)]| {
+        findings.iter().filter(|(_, finding, status)| finding.is_err() && *status == FAILED).count()
+    };
+    let has_tools = failures(&findings) == 0;
+    // A kernel's fault can spoil the device for the whole process, so chosen cases run with nothing before them.
+    if args.cases.is_empty() {
+        findings.push(("trial", try_a_model(&device), FAILED));
+    }
     let mut rows = Vec::new();
-    for (topic, finding, needed) in &findings {
+    for (topic, finding, missing) in &findings {
         let (status, text) = match finding {
             Ok(text) => ("ok", text.clone()),
-            Err(error) => (if *needed { "FAILED" } else { "warning" }, format!("{error:#}")),
+            Err(error) => (*missing, format!("{error:#}")),
         };
         let labels = [[status, *topic]].into_iter().chain(std::iter::repeat(["", ""]));
         rows.extend(labels.zip(text.lines()).map(|([status, topic], line)| [status, topic, line].map(String::from)));
     }
     terminal::print(terminal::table(&rows, 0))?;
-    let failed: Vec<_> = findings.iter().filter(|(_, finding, needed)| *needed && finding.is_err()).collect();
-    ensure!(failed.is_empty(), "{} of the {} checks failed", failed.len(), findings.len());
+    let (mut failed, mut checks) = (failures(&findings), findings.len());
+    if args.device.is_some() && has_tools {
+        let passes = suite::run(&device, args.precision, &args.cases)?;
+        failed += passes.iter().filter(|passed| !**passed).count();
+        checks += passes.len();
+    }
+    ensure!(failed == 0, "{failed} of the {checks} checks failed");
     Ok(())
 }
 
@@ -60,8 +91,19 @@ fn describe_cpu() -> Result<String> {
 }
 
 fn describe_llvm() -> Result<String> {
-    let llvm = kernway_pipeline::llvm().context("compiling needs LLVM; running a .kwm module does not")?;
+    let llvm = kernway_pipeline::llvm().context("compiling for the CPU needs LLVM; running a .kwm module does not")?;
     Ok(format!("{} at {}", llvm.version, llvm.path.display()))
+}
+
+fn describe_gpus(devices: gpu::Listing) -> Result<String> {
+    let lines: Vec<_> = devices?.iter().map(|(device, info)| format!("{device} is {}", gpu::summary(info))).collect();
+    ensure!(!lines.is_empty(), "the driver is installed, but finds no device");
+    Ok(lines.join("\n"))
+}
+
+fn describe_nvrtc() -> Result<String> {
+    let nvrtc = kernway_pipeline::nvrtc()?;
+    Ok(format!("{} at {}", nvrtc.version, nvrtc.path.display()))
 }
 
 fn describe_cache() -> Result<String> {
@@ -76,7 +118,10 @@ fn describe_cache() -> Result<String> {
 
 fn try_a_model(device: &Device) -> Result<String> {
     let _spinner = terminal::spinner("trying a small model");
-    let session = Compiler::new().compile_bytes(TRIAL_MODEL)?.load_with(&LoadOptions::new().device(device.clone()))?;
+    let session = Compiler::new()
+        .device(device.clone())
+        .compile_bytes(TRIAL_MODEL)?
+        .load_with(&LoadOptions::new().device(device.clone()))?;
     let outputs = session.run(&npz::read(Cursor::new(TRIAL_INPUTS))?)?;
     let digits = outputs["digit"].values::<i64>()?;
     ensure!(digits.iter().copied().eq(0..10), "a model read the digits 0 to 9 as {digits:?}; please report this");

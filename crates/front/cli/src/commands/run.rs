@@ -37,7 +37,7 @@ pub(super) fn prepare(args: &RunArgs) -> Result<Model<'_>> {
 }
 
 pub(super) fn load(module: &Module, args: &RunArgs) -> Result<Session> {
-    let mut options = LoadOptions::new().device(args.device.clone());
+    let mut options = LoadOptions::new().device(args.model.device.clone());
     if let Some(threads) = args.threads {
         options = options.threads(threads.get());
     }

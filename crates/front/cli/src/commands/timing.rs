@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use kernway::{Outputs, StepProfile};
+use kernway::{Device, Outputs, StepProfile};
 use serde_json::json;
 
 use super::run;
@@ -34,6 +34,10 @@ pub fn bench(args: &TimingArgs) -> Result<()> {
         session.run_into(&inputs, &mut outputs)?;
         Ok(start.elapsed())
     })?;
+    let device = &args.run.model.device;
+    let on_device = (*device != Device::Cpu).then(|| session.time_on_device(&inputs, args.seconds));
+    let on_device = on_device.transpose().with_context(|| run::cannot_run(&args.run))?;
+    let device_median = on_device.map(|mut times| ms(percentile(&mut times, 50)));
     let peak_mb = memory::peak_mb();
     if let Some(path) = &args.run.output {
         run::save(&outputs, path)?;
@@ -46,18 +50,26 @@ pub fn bench(args: &TimingArgs) -> Result<()> {
         Origin::CacheMiss => (Some("miss"), "not in the cache"),
         Origin::Uncached => (Some("off"), "without the cache"),
     };
-    let (runs, threads, device, target) = (times.len(), session.threads(), &args.run.device, session.target());
+    let (runs, threads, target) = (times.len(), session.threads(), session.target());
     if args.json {
-        return terminal::print_json(&json!({
+        let mut figures = json!({
             "median_ms": median, "p90_ms": p90, "min_ms": min, "first_run_ms": ms(first), "runs": runs,
             "compile_s": compile_time.as_secs_f64(), "cache": cache, "load_ms": ms(load_time),
             "peak_rss_mb": peak_mb, "compile_peak_rss_mb": compile_peak_mb,
             "device": device.to_string(), "target": target.to_string(), "threads": threads,
-        }));
+        });
+        if let Some(median) = device_median {
+            figures["device_median_ms"] = median.into();
+        }
+        return terminal::print_json(&figures);
     }
+    let detail = match device_median {
+        Some(median) => format!("{median:.3} ms with inputs and outputs left on it"),
+        None => format!("{threads} threads"),
+    };
     let rows = [
         ("median", format!("{median:.3} ms (fastest {min:.3}, p90 {p90:.3}, first {:.3}; {runs} runs)", ms(first))),
-        ("device", format!("{device}, {target}, {threads} threads")),
+        ("device", format!("{device}, {target}, {detail}")),
         ("compile", format!("{:.2} s ({how})", compile_time.as_secs_f64())),
         ("load", format!("{:.2} ms", ms(load_time))),
         ("peak memory", peak_mb.map_or("unknown".into(), |peak| format!("{peak:.0} MB"))),

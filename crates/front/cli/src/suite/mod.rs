@@ -1,0 +1,160 @@
+//! `doctor`'s suite: every kind of kernel, compiled and run on a device, against the reference interpreter.
+
+mod cases;
+mod net;
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use kernway::{Device, Precision, Tensor};
+use kernway_drivers::cpu;
+use kernway_executor::Executor;
+use kernway_graph::{Graph, Op, reference};
+use kernway_module::Module;
+use kernway_pipeline::Target;
+use rayon::prelude::*;
+
+use self::cases::CASES;
+use self::net::Net;
+use crate::{gpu, terminal};
+
+const PRECISIONS: [(Precision, kernway_base::Precision); 4] = [
+    (Precision::F32, kernway_base::Precision::F32),
+    (Precision::Tf32, kernway_base::Precision::Tf32),
+    (Precision::F16, kernway_base::Precision::F16),
+    (Precision::Bf16, kernway_base::Precision::Bf16),
+];
+
+struct Case {
+    name: &'static str,
+    graph: Graph,
+    /// Inputs, and the reference's outputs for them.
+    runs: Vec<(Vec<Tensor>, Vec<Tensor>)>,
+}
+
+/// Prints a line for each case and precision, and says which of them passed.
+pub fn run(device: &Device, precision: Option<Precision>, prefixes: &[String]) -> Result<Vec<bool>> {
+    let driver = gpu::open(device)?;
+    let targets = targets(device, precision)?;
+    let spinner = terminal::spinner("compiling the cases");
+    let is_chosen = |name: &str| prefixes.is_empty() || prefixes.iter().any(|prefix| name.starts_with(prefix));
+    let chosen = CASES.par_iter().with_max_len(1).filter(|(name, _)| is_chosen(name));
+    let cases = chosen.map(|&(name, build)| Case::new(name, Net::of(build))).collect::<Result<Vec<_>>>()?;
+    ensure!(!cases.is_empty(), "no case starts with {}; leave out --case to see them all", prefixes.join(" or "));
+
+    // Only contractions depend on the precision, so the other cases are tried once.
+    let trials = targets.iter().enumerate().flat_map(|(index, (precision, target))| {
+        cases.iter().filter(move |case| index == 0 || case.has_contraction()).map(move |case| (case, precision, target))
+    });
+    let trials: Vec<_> = trials.collect();
+    let load = |&(case, _, target): &(&Case, _, &Target)| without_panic(|| case.load(target, &*driver));
+    let executors: Vec<_> = trials.par_iter().with_max_len(1).map(load).collect();
+    drop(spinner);
+
+    // One at a time, and printed at once, so that a fault or a hang points to its case.
+    let width = cases.iter().map(|case| case.name.len()).max().unwrap_or(0);
+    let report = |((case, precision, _), executor): ((&Case, &Precision, _), Result<Executor>)| {
+        let limit = if *precision == Precision::F32 { 1e-4 } else { 1e-2 };
+        let (passed, text) = match executor.and_then(|executor| without_panic(|| case.error(&executor))) {
+            Ok(error) if error <= limit => (true, format!("error {error:.1e}")),
+            Ok(error) => (false, format!("error {error:.1e}, over the limit of {limit:.0e}")),
+            Err(error) => (false, format!("{error:#}").replace('\n', "\n          ")),
+        };
+        let status = if passed { "ok" } else { "FAILED" };
+        terminal::print(format!("{status:8}  {precision:6}  {:width$}  {text}", case.name)).map(|()| passed)
+    };
+    trials.into_iter().zip(executors).map(report).collect()
+}
+
+fn targets(device: &Device, wanted: Option<Precision>) -> Result<Vec<(Precision, Target)>> {
+    let mut targets = match gpu::describe(device) {
+        None => {
+            let cpu = kernway_pipeline::Cpu { level: cpu::host_level()?, caches: cpu::host_caches() };
+            vec![(Precision::F32, Target::Cpu(cpu))]
+        }
+        Some(info) => {
+            let (level, threads, shared_bytes, processors) =
+                (info.level, info.max_threads as usize, info.shared_bytes, info.processors as usize);
+            let avoids_wgmma = kernway_pipeline::avoids_wgmma();
+            let target =
+                |precision| kernway_pipeline::Gpu { level, precision, threads, shared_bytes, processors, avoids_wgmma };
+            let supported = PRECISIONS.into_iter().filter(|(_, precision)| level.supports(*precision));
+            supported.map(|(name, precision)| (name, Target::Gpu(target(precision)))).collect()
+        }
+    };
+    if let Some(wanted) = wanted {
+        targets.retain(|(precision, _)| *precision == wanted);
+        ensure!(
+            !targets.is_empty(),
+            "precision {wanted} needs the tensor cores of cuda:sm_80 or later, which {device} lacks; use f32"
+        );
+    }
+    Ok(targets)
+}
+
+/// A bug that one case meets must not hide the results of the others.
+fn without_panic<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
+    catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|_| Err(anyhow!("Kernway panicked; please report this")))
+}
+
+impl Case {
+    fn new(name: &'static str, net: Net) -> Result<Case> {
+        let with_outputs = |inputs: Vec<Tensor>| reference::run(&net.graph, &inputs).map(|outputs| (inputs, outputs));
+        let runs = net.runs().into_iter().map(with_outputs).collect::<Result<_, _>>();
+        Ok(Case { name, runs: runs.with_context(|| format!("the reference cannot compute {name}"))?, graph: net.graph })
+    }
+
+    fn has_contraction(&self) -> bool {
+        self.graph.ids().any(|id| matches!(self.graph[id].op, Op::MatMul | Op::Conv { .. } | Op::Attention { .. }))
+    }
+
+    fn load(&self, target: &Target, device: &dyn kernway_device::Device) -> Result<Executor> {
+        let program = kernway_pipeline::compile(self.graph.clone(), target, &|_| ())?;
+        Ok(Executor::load(&Module::from_programs(vec![program])?, device)?)
+    }
+
+    /// The worst over all runs and outputs.
+    fn error(&self, executor: &Executor) -> Result<f64> {
+        let mut worst = 0.0;
+        // The first run comes again at the end, to meet a recorded schedule and whatever the others left in memory.
+        for (inputs, expected) in self.runs.iter().chain(self.runs.first()) {
+            let named: Vec<_> = self.graph.inputs().iter().map(|port| &port.name).zip(inputs).collect();
+            for (found, expected) in executor.run(&named)?.iter().zip(expected) {
+                worst = relative_error(found, expected)?.max(worst);
+            }
+        }
+        Ok(worst)
+    }
+}
+
+/// The norm of the difference over the norm of `expected`. Integers must be exact.
+fn relative_error(found: &Tensor, expected: &Tensor) -> Result<f64> {
+    ensure!(found.shape() == expected.shape(), "an output has shape {:?}, not {:?}", found.shape(), expected.shape());
+    let Ok(wanted) = expected.values::<f32>() else {
+        ensure!(found == expected, "an output of {} differs", expected.dtype());
+        return Ok(0.0);
+    };
+    let (mut difference, mut norm) = (0.0, f64::MIN_POSITIVE);
+    for (index, (&found, &wanted)) in found.values::<f32>()?.iter().zip(wanted).enumerate() {
+        let gap = f64::from(found) - f64::from(wanted);
+        if !gap.is_finite() {
+            bail!("element {index} of {:?} is {found}, not {wanted}", expected.shape());
+        }
+        difference += gap * gap;
+        norm += f64::from(wanted).powi(2);
+    }
+    Ok((difference / norm).sqrt())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn wrong_outputs_are_noticed() {
+        let floats = |values: [f32; 2]| Tensor::new(&[2], &values).unwrap();
+        assert_eq!(relative_error(&floats([3.0, 6.5]), &floats([3.0, 4.0])).unwrap(), 0.5);
+        assert!(relative_error(&floats([3.0, f32::NAN]), &floats([3.0, 4.0])).is_err());
+        assert!(relative_error(&Tensor::scalar(1i64), &Tensor::scalar(2i64)).is_err());
+    }
+}

@@ -1,0 +1,87 @@
+//! From the targets, device and precision that were asked for to all that the compiler plans with.
+
+use kernway_base::{GpuLevel, Isa};
+use kernway_drivers::cpu;
+use kernway_drivers::cuda::{self, Cuda, Info};
+use kernway_drivers::opencl::OpenCl;
+use kernway_pipeline::{Cpu, Gpu, Target as Resolved, avoids_wgmma};
+
+use crate::{Device, Error, ErrorKind, Precision, Result, Target};
+
+/// One for each program of the module. With no `targets`, the device decides.
+pub(crate) fn resolve(targets: &[Target], device: &Device, precision: Precision) -> Result<Vec<Resolved>> {
+    let present = describe(device).map_err(Error::from_device)?.map(|info| Gpu {
+        level: info.level,
+        precision: precision.resolve(),
+        threads: info.max_threads as usize,
+        shared_bytes: info.shared_bytes,
+        processors: info.processors as usize,
+        avoids_wgmma: avoids_wgmma(),
+    });
+    let own = [present.map_or(Target::HostCpu, |gpu| Target::of_isa(gpu.level.into()))];
+    let resolve_one = |target: &Target| {
+        check(target, precision)?;
+        Ok(match target.isa() {
+            None => {
+                let level = cpu::host_level().map_err(Error::from_device)?;
+                Resolved::Cpu(Cpu { level, caches: cpu::host_caches() })
+            }
+            Some(Isa::Cpu(level)) => Resolved::Cpu(Cpu { level, caches: level.typical_caches() }),
+            Some(Isa::Gpu(level)) => {
+                Resolved::Gpu(present.filter(|gpu| gpu.level == level).unwrap_or_else(|| typical(level, precision)))
+            }
+        })
+    };
+    let chosen = if targets.is_empty() { &own } else { targets };
+    let mut resolved = chosen.iter().map(resolve_one).collect::<Result<Vec<_>>>()?;
+    // A module holds one program for each instruction set. The sort is stable, so the first one asked for stays.
+    resolved.sort_by_key(Resolved::isa);
+    resolved.dedup_by_key(|target| target.isa());
+    Ok(resolved)
+}
+
+fn describe(device: &Device) -> kernway_device::Result<Option<Info>> {
+    Ok(Some(match *device {
+        Device::Cpu => return Ok(None),
+        // Opening makes a context, which is slow; it is left to explain a device that is not listed.
+        Device::Cuda(index) => match cuda::list()?.into_iter().nth(index) {
+            Some(info) => info,
+            None => Cuda::open(index)?.info().clone(),
+        },
+        Device::OpenCl(index) => OpenCl::open(index)?.info().clone(),
+    }))
+}
+
+fn check(target: &Target, precision: Precision) -> Result<()> {
+    let refusal = match target.isa() {
+        Some(Isa::Gpu(GpuLevel::Cuda(..GpuLevel::OLDEST_CUDA))) => {
+            format!("{target} is too old: CUDA code needs sm_75 or later; run on that GPU through OpenCL")
+        }
+        Some(Isa::Gpu(level)) if level.supports(precision.resolve()) => return Ok(()),
+        _ if precision == Precision::F32 => return Ok(()),
+        _ => format!(
+            "precision {precision} needs the tensor cores of cuda:sm_80 or later, but the target is {target}; \
+             use f32, or choose such a device or target"
+        ),
+    };
+    Err(Error::new(ErrorKind::Unsupported, refusal))
+}
+
+/// What to plan for when the GPU is not at hand: limits that every device of its kind meets.
+fn typical(level: GpuLevel, precision: Precision) -> Gpu {
+    let (threads, shared_kib, processors) = match level {
+        GpuLevel::Cuda(90) => (1024, 227, 132),
+        GpuLevel::Cuda(80) => (1024, 163, 108),
+        GpuLevel::Cuda(86 | 89 | 120) => (1024, 99, 64),
+        GpuLevel::Cuda(_) => (1024, 48, 64),
+        GpuLevel::OpenCl => (256, 32, 32),
+    };
+    Gpu {
+        level,
+        precision: precision.resolve(),
+        threads,
+        shared_bytes: shared_kib << 10,
+        processors,
+        avoids_wgmma: avoids_wgmma(),
+    }
+}
