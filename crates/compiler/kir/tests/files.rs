@@ -74,6 +74,11 @@ fn syntax_errors_give_their_line() {
 }
 
 #[test]
+fn gpu_kernels_print_parse_back_and_are_verified() {
+    check(include_str!("files/gpu.kir"));
+}
+
+#[test]
 fn endless_nesting_is_refused() {
     let text = format!("kernel deep buffers 0 {{\n{}", "if v0 {\n".repeat(100_000));
     assert!(parse(&text).unwrap_err().to_string().contains("nested more than"));

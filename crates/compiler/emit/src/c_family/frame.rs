@@ -80,7 +80,9 @@ impl Printer<'_> {
             Helper::NarrowBf16 => dialect.narrow_bf16.into(),
         };
         let (result, name, parameters) = signature(helper);
-        format!("{} {result} {name}({parameters}) {{\n  {body}\n}}", dialect.helper)
+        let definition = format!("{} {result} {name}({parameters}) {{\n  {body}\n}}", dialect.helper);
+        // The OpenCL driver builds all of a program's kernels as one source.
+        format!("#ifndef has_{name}\n#define has_{name}\n{definition}\n#endif")
     }
 }
 
