@@ -33,6 +33,11 @@ impl Target {
     }
 }
 
+/// What the environment asks [`Gpu::avoids_wgmma`] to be.
+pub fn avoids_wgmma() -> bool {
+    std::env::var_os("KERNWAY_TENSOR_CORES").is_some_and(|choice| choice == "warp")
+}
+
 /// A point in the compiler at which its state can be printed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Stage {

@@ -23,6 +23,8 @@ pub struct Gpu {
     pub shared_bytes: usize,
     /// How many multiprocessors to fill. It affects speed only.
     pub processors: usize,
+    /// Whether Hopper takes the other generations' templates, so that they can be tested on it.
+    pub avoids_wgmma: bool,
 }
 
 /// What a template wrote.

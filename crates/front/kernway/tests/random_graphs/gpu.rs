@@ -47,7 +47,8 @@ fn kernels_are_valid_and_keep_within_the_limits() {
     check(150, anchors::ALL, |case| {
         for level in [GpuLevel::OpenCl, GpuLevel::Cuda(GpuLevel::OLDEST_CUDA)] {
             for (threads, shared_bytes, processors) in LIMITS {
-                let gpu = Gpu { level, precision: Precision::F32, threads, shared_bytes, processors };
+                let gpu =
+                    Gpu { level, precision: Precision::F32, threads, shared_bytes, processors, avoids_wgmma: false };
                 let schedule = kernway_pipeline::schedule(case.graph.clone(), &Target::Gpu(gpu), &|_| ())
                     .map_err(|error| error.to_string())?;
                 for step in &schedule.plan.steps {
@@ -84,6 +85,7 @@ fn compiled_matches(case: &Case, device: &dyn Device, info: &Info) -> Outcome {
         threads: threads.min(info.max_threads as usize),
         shared_bytes: shared_bytes.min(info.shared_bytes),
         processors,
+        avoids_wgmma: false,
     };
     let failed = |error: &dyn std::fmt::Display| format!("{gpu:?}: {error}");
     let program =

@@ -6,7 +6,7 @@ mod instructions;
 mod problem;
 mod warp;
 
-use kernway_base::GpuLevel;
+use kernway_base::{DType, Dim, GpuLevel};
 use kernway_graph::{Op, Packed};
 use kernway_kir::Builder;
 pub(super) use problem::COLUMN_GROUP;
@@ -21,7 +21,23 @@ pub(super) fn write(b: &Builder, group: &Group, gpu: &Gpu) -> Written {
         Op::Packed(Packed::TensorAttention { scale_bits, nan_to_zero }) => {
             attention::write(b, group, gpu, &anchor.operands, f32::from_bits(scale_bits), nan_to_zero)
         }
-        _ if gpu.level == GpuLevel::Cuda(90) => hopper::write(b, gpu, &Problem::new(group, anchor)),
+        _ if has_wgmma(gpu) => {
+            hopper::write(b, gpu, &Problem::new(group, anchor))
+        }
         _ => warp::write(b, gpu, &Problem::new(group, anchor)),
     }
+}
+
+/// Into how many parts to split the sums of `rows` rows with a packed right side of `shape`.
+pub(super) fn splits(gpu: &Gpu, rows: &Dim, shape: &[Dim], dtype: DType) -> usize {
+    match (rows.as_usize(), shape.iter().map(Dim::as_usize).collect::<Vec<_>>().as_slice()) {
+        (Some(rows), &[Some(1), Some(columns), Some(taps), Some(channels)]) if has_wgmma(gpu) => {
+            hopper::splits(gpu, rows, columns, taps * (channels * dtype.size()).div_ceil(hopper::ROW_BYTES))
+        }
+        _ => 1,
+    }
+}
+
+fn has_wgmma(gpu: &Gpu) -> bool {
+    gpu.level == GpuLevel::Cuda(90) && !gpu.avoids_wgmma
 }
