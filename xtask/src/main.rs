@@ -4,6 +4,7 @@
 
 mod bench;
 mod install_check;
+mod opencl;
 mod peak;
 mod python;
 mod shell;
@@ -17,7 +18,7 @@ use crate::shell::{cargo, output_of, root, run};
 const USAGE: &str = "\
 usage: cargo xtask TASK
 
-  setup            install the Python packages that tests and lints need, under target/
+  setup            install what tests and lints need: Python packages under target/, and PoCL
   test [ARGS]      set up, then run every test; ARGS go to cargo test
   lint             rustfmt, clippy, ruff and mypy
   bench [ARGS]     measure speed beside ONNX Runtime and OpenVINO; see bench/README.md
@@ -27,7 +28,7 @@ usage: cargo xtask TASK
 fn main() -> ExitCode {
     let arguments: Vec<_> = std::env::args().skip(1).collect();
     let result = match arguments.iter().map(String::as_str).collect::<Vec<_>>().as_slice() {
-        ["setup"] => python::test_environment().map(|python| println!("{}", python.display())),
+        ["setup"] => setup(),
         ["test", rest @ ..] => test(rest),
         ["lint"] => lint(),
         ["bench", rest @ ..] => bench::bench(rest),
@@ -47,6 +48,13 @@ fn main() -> ExitCode {
     )
 }
 
+fn setup() -> Result<()> {
+    let python = python::test_environment()?;
+    opencl::test_variables();
+    println!("{}", python.display());
+    Ok(())
+}
+
 fn test(arguments: &[&str]) -> Result<()> {
     let python = python::test_environment()?;
     // The test harness has no way to skip at run time, so a test that cannot run appends its reason to this file.
@@ -59,6 +67,7 @@ fn test(arguments: &[&str]) -> Result<()> {
     let result = run(cargo(&["test", "--workspace", "--locked", "--no-fail-fast"])
         .args(arguments)
         .env("KERNWAY_NVRTC", nvrtc)
+        .envs(opencl::test_variables())
         .env("KERNWAY_TEST_PYTHON", python)
         .env("KERNWAY_TEST_SKIPPED", &skipped));
     let reasons = std::fs::read_to_string(&skipped)?;

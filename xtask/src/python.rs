@@ -6,7 +6,7 @@ use std::process::Command;
 
 use anyhow::{Context, Result};
 
-use crate::shell::{output_of, root, run, succeeds, target_folder};
+use crate::shell::{apt_install, is_root, output_of, root, run, succeeds, target_folder};
 
 /// The oldest version that the pinned numpy supports is 3.11.
 const USABLE: &str = "import sys, venv, ensurepip; sys.exit(sys.version_info < (3, 11))";
@@ -74,15 +74,12 @@ fn system_python() -> Option<&'static str> {
     names.into_iter().find(|name| succeeds(name, &["-c", USABLE]))
 }
 
-/// Only for root, as in a container: other users decide for themselves what gets their password.
 fn install_system_python() -> Result<()> {
-    if output_of(Command::new("id").arg("-u"))?.trim() != "0" {
+    if !is_root() {
         return Ok(());
     }
     if succeeds("apt-get", &["--version"]) {
-        run(Command::new("apt-get").args(["update", "--quiet"]))?;
-        let install = ["install", "--quiet", "--yes", "--no-install-recommends", "python3-venv", "ca-certificates"];
-        run(Command::new("apt-get").args(install).env("DEBIAN_FRONTEND", "noninteractive"))?;
+        apt_install(&["python3-venv", "ca-certificates"])?;
     } else if succeeds("dnf", &["--version"]) {
         run(Command::new("dnf").args(["install", "--assumeyes", "python3"]))?;
     }

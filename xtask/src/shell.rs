@@ -47,6 +47,17 @@ pub fn succeeds(program: impl AsRef<Path>, arguments: &[&str]) -> bool {
     Command::new(program.as_ref()).args(arguments).output().is_ok_and(|output| output.status.success())
 }
 
+/// System packages are installed only for root, as in a container: others decide what gets their password.
+pub fn is_root() -> bool {
+    output_of(Command::new("id").arg("-u")).is_ok_and(|id| id.trim() == "0")
+}
+
+pub fn apt_install(packages: &[&str]) -> Result<()> {
+    run(Command::new("apt-get").args(["update", "--quiet"]))?;
+    let install = ["install", "--quiet", "--yes", "--no-install-recommends"];
+    run(Command::new("apt-get").args(install).args(packages).env("DEBIAN_FRONTEND", "noninteractive"))
+}
+
 fn command_line(command: &Command) -> String {
     let words = [command.get_program()].into_iter().chain(command.get_args());
     words.map(|word| word.to_string_lossy()).collect::<Vec<_>>().join(" ")

@@ -1,13 +1,13 @@
 //! `hf://` models: from a hub that the test serves, and one from the real hub.
 
+use std::fs;
 use std::io::{BufRead, BufReader, Write};
 use std::net::{TcpListener, TcpStream};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::{env, fs};
 
-use crate::sandbox::{Kernway, Sandbox, assert_mentions};
+use crate::sandbox::{Kernway, Sandbox, assert_mentions, skip};
 
 /// Serves the files under the sandbox's `hub/` folder, through a redirect to storage as the real hub does.
 ///
@@ -123,17 +123,22 @@ fn failed_downloads_are_explained_and_leave_nothing() {
 
 #[test]
 fn one_minilm_module_matches_onnxruntime_at_many_batch_sizes_and_lengths() {
+    check_minilm("cpu", &[(1, 1), (1, 7), (1, 128), (2, 33), (5, 16), (3, 61), (1, 512)]);
+}
+
+/// Compiles the published model once, and runs it at each batch size and length.
+pub fn check_minilm(device: &str, shapes: &[(usize, usize)]) {
     let sandbox = Sandbox::new();
     // Kept between test runs, to download it once.
     let downloads = Path::new(env!("CARGO_TARGET_TMPDIR")).join("huggingface");
-    let compile = sandbox.kernway("compile hf://Xenova/all-MiniLM-L6-v2 -o m.kwm --no-cache");
+    let compile =
+        sandbox.kernway(&format!("compile hf://Xenova/all-MiniLM-L6-v2 -o m.kwm --no-cache --device {device}"));
     let (code, printed) = compile.env("HF_HOME", &downloads).finish();
     if code == Some(1) && printed.err.contains("error: cannot fetch") {
-        return skip(&format!("MiniLM against ONNX Runtime: {}", printed.err.replace('\n', " ")));
+        return skip(&format!("MiniLM on {device} against ONNX Runtime: {}", printed.err.replace('\n', " ")));
     }
     assert_eq!(code, Some(0), "{}", printed.err);
 
-    let shapes = [(1, 1), (1, 7), (1, 128), (2, 33), (5, 16), (3, 61), (1, 512)];
     sandbox.python(&format!(
         "
         for batch, length in {shapes:?}:
@@ -142,7 +147,8 @@ fn one_minilm_module_matches_onnxruntime_at_many_batch_sizes_and_lengths() {
             np.savez(f'{{batch}}x{{length}}.npz', input_ids=ids * mask, attention_mask=mask * 1, token_type_ids=types)"
     ));
     for (batch, length) in shapes {
-        sandbox.kernway(&format!("run m.kwm --inputs {batch}x{length}.npz -o {batch}x{length}-out.npz")).succeeds();
+        let arrays = format!("--inputs {batch}x{length}.npz -o {batch}x{length}-out.npz");
+        sandbox.kernway(&format!("run m.kwm --device {device} {arrays}")).succeeds();
     }
     sandbox.python(&format!(
         "
@@ -151,13 +157,4 @@ fn one_minilm_module_matches_onnxruntime_at_many_batch_sizes_and_lengths() {
         for batch, length in {shapes:?}:
             assert_matches_onnxruntime(model, f'{{batch}}x{{length}}.npz', f'{{batch}}x{{length}}-out.npz')"
     ));
-}
-
-/// `cargo xtask test` counts the lines of the file, and prints them last.
-fn skip(reason: &str) {
-    // Not `eprintln!`, whose output the harness hides for a test that passes.
-    std::io::stderr().write_all(format!("skipped: {reason}\n").as_bytes()).unwrap();
-    if let Some(path) = env::var_os("KERNWAY_TEST_SKIPPED") {
-        writeln!(fs::File::options().append(true).create(true).open(path).unwrap(), "  {reason}").unwrap();
-    }
 }

@@ -4,6 +4,8 @@ mod arrays;
 mod bad_input;
 mod cache;
 mod commands;
+mod gpu;
 mod hub;
+mod libraries;
 mod modules;
 mod sandbox;

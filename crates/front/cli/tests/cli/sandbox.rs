@@ -1,6 +1,7 @@
 //! A folder with caches of its own, and ways to run the command and Python in it.
 
 use std::ffi::OsStr;
+use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
 use std::{env, fs};
@@ -58,6 +59,8 @@ impl Sandbox {
         let mut command = Command::new(env!("CARGO_BIN_EXE_kernway"));
         command.args(arguments.split_whitespace()).current_dir(&self.folder);
         command.env("XDG_CACHE_HOME", self.path("cache")).env("HF_HOME", self.path("hf"));
+        // PoCL's kernels would go under XDG_CACHE_HOME too, and be built again for each test.
+        command.env("POCL_CACHE_DIR", Path::new(env!("CARGO_TARGET_TMPDIR")).join("pocl"));
         for name in ["KERNWAY_CPU_LEVEL", "KERNWAY_CACHE_MB", "HF_TOKEN"] {
             command.env_remove(name);
         }
@@ -134,4 +137,14 @@ pub fn flip_byte(path: &Path, position: impl FnOnce(usize) -> usize) {
     let position = position(bytes.len());
     bytes[position] ^= 0x55;
     fs::write(path, bytes).unwrap();
+}
+
+/// `cargo xtask test` counts the lines of the file, and prints them last.
+pub fn skip(reason: &str) {
+    // Not `eprintln!`, whose output the harness hides for a test that passes.
+    std::io::stderr().write_all(format!("skipped: {reason}\n").as_bytes()).unwrap();
+    if let Some(path) = env::var_os("KERNWAY_TEST_SKIPPED") {
+        let mut file = fs::File::options().append(true).create(true).open(path).unwrap();
+        file.write_all(format!("  {reason}\n").as_bytes()).unwrap();
+    }
 }
