@@ -149,3 +149,13 @@ fn a_profile_describes_each_step() {
     let rows: Vec<_> = profile.iter().map(|step| (&*step.kernel, &*step.origins[0], step.tasks, step.flops)).collect();
     assert_eq!(rows, [("look_up", "/embed", 6, 0), ("add_reversed", "/add", 6, 6)]);
 }
+
+#[test]
+fn timing_on_the_device_repeats_at_least_once_and_refuses_bad_data() {
+    let executor = load(|_| ());
+    let (mut inputs, expected) = case(5);
+    assert_eq!(executor.time_on_device(&inputs, 0.0).unwrap().len(), 1);
+    assert_eq!(executor.run(&inputs).unwrap(), expected);
+    inputs[1].1 = Tensor::new(&[5, 1], &[0i64, 1, 9, 2, 3]).unwrap();
+    assert!(executor.time_on_device(&inputs, 0.0).unwrap_err().to_string().contains("index 9"));
+}

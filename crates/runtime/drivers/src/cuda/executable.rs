@@ -5,15 +5,16 @@ use std::collections::hash_map::{Entry, HashMap};
 use std::ffi::CStr;
 use std::sync::Arc;
 
-use kernway_base::{GpuKernel, TensorMap};
+use kernway_base::{GpuKernel, LibraryCall, TensorMap};
 use kernway_device::{Error, Executable, Image, Queue, Result, SharedBytes};
 
 use super::api;
 use super::context::{Context, Owned};
+use super::libraries::find_library;
 use super::stream::CudaStream;
 use crate::gpu::library::Handle;
 use crate::gpu::queue::GpuQueue;
-use crate::gpu::{bytes_of, check_limit, decode};
+use crate::gpu::{bytes_of, check_limit, decode, library_call};
 
 /// As the driver aligns allocations.
 pub const ALIGNMENT: usize = 256;
@@ -22,11 +23,23 @@ pub struct CudaExecutable(Arc<Loaded>);
 
 pub struct Loaded {
     pub context: Arc<Context>,
-    pub kernels: Vec<Kernel>,
+    pub kernels: Vec<Routine>,
     pub weight_addresses: Vec<u64>,
     // What the functions and addresses above point into.
     _modules: Vec<Owned>,
     _weights: Owned,
+}
+
+pub enum Routine {
+    Kernel(Kernel),
+    Library { name: String, call: Box<LibraryCall> },
+}
+
+impl Routine {
+    pub fn name(&self) -> &str {
+        let (Routine::Kernel(Kernel { name, .. }) | Routine::Library { name, .. }) = self;
+        name
+    }
 }
 
 pub struct Kernel {
@@ -44,6 +57,11 @@ impl CudaExecutable {
         let _current = context.enter()?;
         let (mut modules, mut kernels) = (HashMap::new(), Vec::new());
         for entry in &image.kernels {
+            if let Some(call) = library_call(image.code, entry) {
+                find_library(call.library)?;
+                kernels.push(Routine::Library { name: entry.name.into(), call });
+                continue;
+            }
             let (mut kernel, symbol) = decode(image.code, entry)?;
             let module = match modules.entry(std::mem::take(&mut kernel.image)) {
                 Entry::Occupied(known) => known.into_mut(),
@@ -52,7 +70,7 @@ impl CudaExecutable {
                     new.insert(module)
                 }
             };
-            kernels.push(Kernel::find(context, module, &symbol, kernel)?);
+            kernels.push(Routine::Kernel(Kernel::find(context, module, &symbol, kernel)?));
         }
         let (weight_addresses, _weights) = upload_weights(context, &image.weights)?;
         let _modules = modules.into_values().collect();

@@ -4,6 +4,7 @@ mod api;
 mod context;
 mod executable;
 mod launch;
+mod libraries;
 mod stream;
 mod tensor_map;
 
@@ -14,6 +15,7 @@ use api::Driver;
 use context::Context;
 use kernway_base::GpuLevel;
 use kernway_device::{Device, Executable, Image, Result};
+pub use libraries::find_library;
 
 pub use crate::gpu::Info;
 use crate::gpu::no_such_device;

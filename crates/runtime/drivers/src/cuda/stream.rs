@@ -1,6 +1,7 @@
 //! Runs recordings on one CUDA stream, with copies through pinned memory.
 #![allow(unsafe_code)]
 
+use std::cell::RefCell;
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
@@ -12,6 +13,7 @@ use super::api::{self, Driver};
 use super::context::Owned;
 use super::executable::{ALIGNMENT, Loaded};
 use super::launch::{Launch, capture};
+use super::libraries::Connections;
 use crate::gpu::fault::{fault, waits_for_each_kernel};
 use crate::gpu::layout::{CHECK_BYTES, Layout, Place, Room, Rules};
 use crate::gpu::queue::Stream;
@@ -22,6 +24,8 @@ const PIECE_BYTES: usize = 1 << 20;
 const ENQUEUE_MICROSECONDS: usize = 30;
 
 pub struct CudaStream {
+    /// First, so that it goes before the stream that it uses.
+    libraries: RefCell<Connections>,
     stream: Owned,
     driver: &'static Driver,
     loaded: Arc<Loaded>,
@@ -75,8 +79,11 @@ impl Stream for CudaStream {
 
     fn prepare(&self, layout: &Layout, workspace: &Workspace) -> Result<Recording> {
         let _current = self.loaded.context.enter()?;
-        let launches = layout.calls.iter().map(|call| Launch::new(&self.loaded, layout, call, workspace.address(0)));
+        let (libraries, base) = (&mut *self.libraries.borrow_mut(), workspace.address(0));
+        let launches = layout.calls.iter().map(|call| Launch::new(&self.loaded, libraries, layout, call, base));
         let launches = launches.collect::<Result<Vec<_>>>()?;
+        // A library loads code and allocates at a call's first run, which a capture forbids. Any data will do.
+        launches.iter().filter(|launch| launch.is_library()).try_for_each(|launch| self.launch_and_wait(launch))?;
         let graph = (!launches.is_empty()).then(|| capture(&self.loaded, self.stream.handle, &launches)).transpose()?;
         Ok(Recording { launches, graph })
     }
@@ -102,7 +109,9 @@ impl Stream for CudaStream {
 
 impl CudaStream {
     pub fn new(loaded: Arc<Loaded>) -> Result<CudaStream> {
-        Ok(CudaStream { stream: loaded.context.stream()?, driver: loaded.context.driver, loaded })
+        let stream = loaded.context.stream()?;
+        let libraries = RefCell::new(Connections::new(loaded.context.clone(), stream.handle));
+        Ok(CudaStream { libraries, stream, driver: loaded.context.driver, loaded })
     }
 
     fn enqueue(
@@ -175,10 +184,12 @@ impl CudaStream {
     }
 
     fn launch_one_by_one(&self, recording: &Recording) -> Result<()> {
-        recording.launches.iter().try_for_each(|launch| {
-            launch.enqueue(&self.loaded, self.stream.handle, false)?;
-            self.wait(slice::from_ref(launch))
-        })
+        recording.launches.iter().try_for_each(|launch| self.launch_and_wait(launch))
+    }
+
+    fn launch_and_wait(&self, launch: &Launch) -> Result<()> {
+        let enqueued = launch.enqueue(&self.loaded, self.stream.handle, false);
+        self.wait(slice::from_ref(launch)).and(enqueued)
     }
 
     /// Runs the launches twice: one by one, to name any that faults, and then back to back between events.
@@ -225,7 +236,7 @@ impl CudaStream {
         match unsafe { (self.driver.api.cuStreamSynchronize)(self.stream.handle) } {
             api::SUCCESS => Ok(()),
             status => {
-                let names = launched.iter().map(|launch| self.loaded.kernels[launch.kernel].name.as_str());
+                let names = launched.iter().map(|launch| self.loaded.kernels[launch.kernel].name());
                 Err(fault(&self.loaded.context.name, &self.driver.explain(status), names))
             }
         }

@@ -7,7 +7,7 @@ pub(crate) mod queue;
 
 use std::ffi::CString;
 
-use kernway_base::{GpuKernel, GpuLevel};
+use kernway_base::{GpuKernel, GpuLevel, GpuRecord, LibraryCall};
 use kernway_device::{EntryPoint, Error, Result, SharedBytes};
 
 /// A GPU, and the limits that kernels are sized from.
@@ -35,11 +35,24 @@ pub(crate) fn no_such_device(family: &str, index: usize, count: usize, remedy_fo
 
 /// A kernel's record, and its name for C.
 pub(crate) fn decode(code: &[u8], entry: &EntryPoint<'_>) -> Result<(GpuKernel, CString)> {
-    let bytes = usize::try_from(entry.offset).ok().and_then(|offset| code.get(offset..));
-    let kernel = bytes.and_then(|bytes| postcard::from_bytes::<GpuKernel>(bytes).ok());
-    let kernel = kernel.filter(|kernel| kernel.threads > 0 && !kernel.image.is_empty());
-    let damaged = || Error::Refused(format!("kernel {:?} is damaged; compile the model again", entry.name));
-    kernel.zip(CString::new(entry.name).ok()).ok_or_else(damaged)
+    match (record(code, entry), CString::new(entry.name)) {
+        (Some(GpuRecord::Kernel(kernel)), Ok(name)) if kernel.threads > 0 && !kernel.image.is_empty() => {
+            Ok((kernel, name))
+        }
+        _ => Err(Error::Refused(format!("kernel {:?} is damaged; compile the model again", entry.name))),
+    }
+}
+
+/// `None` if the entry is anything else.
+pub(crate) fn library_call(code: &[u8], entry: &EntryPoint<'_>) -> Option<Box<LibraryCall>> {
+    match record(code, entry)? {
+        GpuRecord::Library(call) => Some(call),
+        GpuRecord::Kernel(_) => None,
+    }
+}
+
+fn record(code: &[u8], entry: &EntryPoint<'_>) -> Option<GpuRecord> {
+    postcard::from_bytes(code.get(usize::try_from(entry.offset).ok()?..)?).ok()
 }
 
 /// Refuses a kernel whose blocks need more of something than `device` has.

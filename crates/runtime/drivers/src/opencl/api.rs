@@ -14,6 +14,7 @@ pub const MEM_OBJECT_ALLOCATION_FAILURE: Status = -4;
 const OUT_OF_RESOURCES: Status = -5;
 pub const OUT_OF_HOST_MEMORY: Status = -6;
 
+pub const PLATFORM_NAME: u32 = 0x902;
 pub const DEVICE_TYPE_ALL: u64 = 0xffff_ffff;
 pub const DEVICE_MAX_COMPUTE_UNITS: u32 = 0x1002;
 pub const DEVICE_MAX_WORK_GROUP_SIZE: u32 = 0x1004;
@@ -37,6 +38,7 @@ pub const PROFILING_COMMAND_END: u32 = 0x1283;
 
 function_table!(Functions {
     fn clGetPlatformIDs(capacity: u32, platforms: *mut Handle, count: *mut u32) -> Status;
+    fn clGetPlatformInfo(platform: Handle, what: u32, capacity: usize, value: *mut u8, bytes: *mut usize) -> Status;
     fn clGetDeviceIDs(platform: Handle, kind: u64, capacity: u32, devices: *mut Handle, count: *mut u32) -> Status;
     fn clGetDeviceInfo(device: Handle, what: u32, capacity: usize, value: *mut u8, bytes: *mut usize) -> Status;
     fn clCreateContext(

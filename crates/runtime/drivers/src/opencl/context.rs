@@ -2,7 +2,7 @@
 #![allow(unsafe_code)]
 
 use std::ptr;
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use kernway_base::GpuLevel;
 use kernway_device::{Error, Result};
@@ -56,6 +56,14 @@ impl DeviceId {
         })
     }
 
+    fn platform_name(&self) -> Result<String> {
+        // SAFETY: it writes the size, and no more bytes than there is room for.
+        let name = api::query_bytes(|room, value, size| unsafe {
+            (self.api.clGetPlatformInfo)(self.platform, api::PLATFORM_NAME, room, value, size)
+        });
+        Ok(text_of(&name?))
+    }
+
     fn property(&self, what: u32) -> Result<Vec<u8>> {
         // SAFETY: it writes the size, and no more bytes than there is room for.
         api::query_bytes(|room, value, size| unsafe {
@@ -83,6 +91,7 @@ pub struct Context {
     pub max_buffer_bytes: usize,
     /// Whether division and square root can be made as exact as they are on a CPU.
     pub can_round_correctly: bool,
+    is_pocl: bool,
 }
 
 impl Context {
@@ -106,7 +115,15 @@ impl Context {
             alignment: id.number(api::DEVICE_MEM_BASE_ADDR_ALIGN)? as usize / 8,
             max_buffer_bytes: id.number(api::DEVICE_MAX_MEM_ALLOC_SIZE)? as usize,
             can_round_correctly: id.number(api::DEVICE_SINGLE_FP_CONFIG)? & api::FP_CORRECTLY_ROUNDED_DIVIDE_SQRT != 0,
+            is_pocl: id.platform_name()? == "Portable Computing Language",
         })
+    }
+
+    /// To be held during a run. PoCL can abort the process when two queues run one kernel on grids of different sizes,
+    /// so there the runs take turns. Each has all the cores anyway.
+    pub fn turn(&self) -> Option<MutexGuard<'static, ()>> {
+        static TURN: Mutex<()> = Mutex::new(());
+        self.is_pocl.then(|| TURN.lock().unwrap_or_else(PoisonError::into_inner))
     }
 
     /// A buffer that kernels may write.

@@ -59,7 +59,7 @@ fn build_kernels(context: &Context, image: &Image<'_>) -> Result<Vec<Kernel>> {
     }
     // A compiler takes longer to start than to build a kernel, so all go in one program. If that fails, separate builds
     // either succeed, because two sources had defined the same name, or find the kernel at fault.
-    let joined = (sources.len() > 1).then(|| build(context, &sources.join(&b'\n')).ok().map(Arc::new)).flatten();
+    let joined = (sources.len() > 1).then(|| build(context, join(&sources).as_bytes()).ok().map(Arc::new)).flatten();
     let kernels = image.kernels.iter().zip(decoded).map(|(entry, (kernel, symbol))| {
         let program = match &joined {
             Some(program) => program.clone(),
@@ -73,6 +73,20 @@ fn build_kernels(context: &Context, image: &Image<'_>) -> Result<Vec<Kernel>> {
         Ok(Kernel { name: entry.name.into(), symbol, program, threads: kernel.threads as usize })
     });
     kernels.collect()
+}
+
+/// The sources end to end, each with its own names for its `static` functions, as if they were still separate files.
+fn join(sources: &[&[u8]]) -> String {
+    let mut joined = String::new();
+    for (number, source) in sources.iter().enumerate() {
+        let source = String::from_utf8_lossy(source);
+        let heads = source.lines().filter_map(|line| line.strip_prefix("static ")?.split_once('('));
+        let names = heads.filter_map(|(head, _)| head.rsplit([' ', '*']).next());
+        joined.extend(names.clone().map(|name| format!("#define {name} {name}_of_source_{number}\n")));
+        joined.extend([&source, "\n"]);
+        joined.extend(names.map(|name| format!("#undef {name}\n")));
+    }
+    joined
 }
 
 /// Fails with the cause and the compiler's log.

@@ -71,6 +71,7 @@ impl Stream for OpenClStream {
     ) -> Result<()> {
         let timed = host.as_ref().is_some_and(|host| host.times.is_some());
         let queue = if timed { self.timed_queue.handle } else { self.queue.handle };
+        let _turn = self.loaded.context.turn();
         let enqueued = self.enqueue(queue, layout, recording, host);
         let ended = self.wait(queue, &layout.calls);
         // A fault also fails whatever is enqueued after it, so it comes first, unless its kernel is known already.

@@ -1,0 +1,113 @@
+//! Finds one of NVIDIA's libraries: in a toolkit, in the system, or in a pip wheel.
+
+use std::env;
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use libloading::Library;
+
+use crate::gpu::library;
+
+pub(super) struct Package {
+    pub title: &'static str,
+    /// Newest first.
+    pub files: &'static [&'static str],
+    /// Where wheels put it, under a folder of Python packages.
+    pub wheel_folders: &'static [&'static str],
+    /// Names the file, or a folder that holds it.
+    pub variable: &'static str,
+    pub install: &'static str,
+}
+
+impl Package {
+    /// The first file in which `find` finds its functions. The error is for the user.
+    pub fn open<T>(&self, find: fn(&'static Library) -> Result<T, &'static str>) -> Result<(T, PathBuf), String> {
+        self.first_of(self.candidates(), find)
+    }
+
+    fn first_of<T>(
+        &self,
+        candidates: impl Iterator<Item = PathBuf>,
+        find: fn(&'static Library) -> Result<T, &'static str>,
+    ) -> Result<(T, PathBuf), String> {
+        let Package { title, variable, install, .. } = self;
+        let mut tried = String::new();
+        for path in candidates {
+            let cause = match library::open(&path.to_string_lossy()).map(find) {
+                Ok(Ok(functions)) => return Ok((functions, path)),
+                Ok(Err(function)) => format!("it lacks {function}"),
+                // A bare name is only a guess at what the system has.
+                Err(_) if self.files.iter().any(|file| path == Path::new(file)) => continue,
+                Err(cause) => cause,
+            };
+            tried += &format!("\n  tried {}: {cause}", path.display());
+        }
+        if tried.is_empty() {
+            tried = format!("\n  none was found through {variable}, CUDA_PATH, the system's libraries or Python");
+        }
+        Err(format!(
+            "cannot open {title}{tried}\n  install it ({install}), set {variable} to the library's path, or compile \
+             without it"
+        ))
+    }
+
+    /// Lazy, since asking Python costs a process. A place that the user names is the only one tried.
+    fn candidates(&self) -> Box<dyn Iterator<Item = PathBuf> + '_> {
+        if let Some(path) = setting(self.variable).map(PathBuf::from) {
+            let found = self.under(&path);
+            return Box::new(if found.is_empty() { vec![path] } else { found }.into_iter());
+        }
+        let toolkit = setting("CUDA_PATH").into_iter().flat_map(|root| self.under(Path::new(&root)));
+        let system = self.files.iter().map(PathBuf::from).chain(self.under(Path::new("/usr/local/cuda")));
+        let wheels = std::iter::once_with(python_folders).flatten().flatten().flat_map(|root| self.under(&root));
+        Box::new(toolkit.chain(system).chain(wheels))
+    }
+
+    /// `root` is the library's own folder, a toolkit, or a folder of Python packages.
+    fn under(&self, root: &Path) -> Vec<PathBuf> {
+        let folders = ["", "lib64", "lib"].iter().chain(self.wheel_folders).map(|folder| root.join(folder));
+        let paths = folders.flat_map(|folder| self.files.iter().map(move |file| folder.join(file)));
+        paths.filter(|path| path.is_file()).collect()
+    }
+}
+
+fn setting(name: &str) -> Option<OsString> {
+    env::var_os(name).filter(|value| !value.is_empty())
+}
+
+fn python_folders() -> Option<Vec<PathBuf>> {
+    let output = Command::new("python3").args(["-c", "import sys; print(*sys.path, sep='\\n')"]).output().ok()?;
+    // The current folder is on that list, and is no place to take a library from.
+    Some(String::from_utf8(output.stdout).ok()?.lines().map(PathBuf::from).filter(|path| path.is_absolute()).collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use super::super::{cublas, cudnn};
+
+    #[test]
+    fn a_missing_or_wrong_library_is_reported_with_its_package() {
+        let refusal = |paths: &[&str]| {
+            cudnn::PACKAGE.first_of::<()>(paths.iter().map(Into::into), |_| Err("cudnnCreate")).unwrap_err()
+        };
+        let missing = refusal(&[]);
+        assert!(missing.contains("cannot open cuDNN") && missing.contains("pip install nvidia-cudnn"), "{missing}");
+        let wrong = refusal(&["/absent/libcudnn.so.9", "libc.so.6"]);
+        assert!(wrong.contains("tried /absent/") && wrong.contains("libc.so.6: it lacks cudnnCreate"), "{wrong}");
+    }
+
+    #[test]
+    fn wheels_of_both_cuda_versions_are_found_newest_first() {
+        let root = tempfile::tempdir().unwrap();
+        let files =
+            ["nvidia/cu13/lib/libcublas.so.13", "nvidia/cublas/lib/libcublas.so.12"].map(|file| root.path().join(file));
+        for file in &files {
+            fs::create_dir_all(file.parent().unwrap()).unwrap();
+            fs::write(file, "").unwrap();
+        }
+        assert_eq!(cublas::PACKAGE.under(root.path()), files);
+    }
+}

@@ -1,0 +1,6 @@
+//! The GPU drivers, with small kernels written for the purpose. CUDA's tests need a GPU and `nvcc`.
+
+mod contract;
+mod cuda;
+mod opencl;
+mod support;
