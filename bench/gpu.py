@@ -16,7 +16,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future, ProcessPoolExecutor, ThreadPoolExecutor, wait
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +26,8 @@ from gpu_peers import Peer
 
 MODELS = ["resnet18", "resnet50", "mobilenetv2", "minilm", "vit", "distilbert"]
 TIMED_MODELS = ["resnet50", "minilm", "vit"]
+LIBRARY_MODELS = ["resnet50", "minilm"]
+LIBRARIES = "cublas,cudnn"
 LIMITS = {"f32": 1e-4, "tf32": 1e-2, "f16": 1e-2, "bf16": 1e-2}
 SPEED_UP_TARGETS = {1: 1.3, 32: 1.0}
 PRODUCT_SIZE = 4096
@@ -45,9 +47,10 @@ class Case:
     batch: int
     device: str
     precision: str
+    libs: str = ""
 
     def __str__(self) -> str:
-        return f"{self.model:12}{self.batch:>4}  {self.device:9}{self.precision:5}"
+        return f"{self.model:12}{self.batch:>4}  {self.device:9}{self.precision:5}{self.libs}"
 
 
 def export(name: str, path: Path) -> None:
@@ -92,6 +95,8 @@ class Bench:
         except subprocess.TimeoutExpired as late:
             message = f"no end after {late.timeout:.0f} s"
             return subprocess.CompletedProcess(words, 1, (late.stdout or b"").decode(), message)
+        except OSError as error:
+            return subprocess.CompletedProcess(words, 1, "", f"cannot start {words[0]}: {error.strerror}")
 
     def kernway(self, *arguments: object) -> str:
         done = self.command(*arguments)
@@ -107,7 +112,7 @@ class Bench:
     def row(self, case: Case, measure: Callable[[Case], str]) -> str:
         try:
             return f"{case}{measure(case)}"
-        except (Failure, RuntimeError) as error:
+        except Exception as error:  # a peer or an export can raise anything, and the other rows are still wanted
             self.problems.append(" ".join(str(case).split()))
             return f"{case}FAILED: {error}"
 
@@ -149,7 +154,8 @@ class Bench:
 
     def compile_again(self, case: Case) -> Path:
         module = self.file(case, ".kwm")
-        self.on("compile", case, self.model(case.model), "--precision", case.precision, "--no-cache", "-o", module)
+        options = ["--precision", case.precision, *(["--libs", case.libs] if case.libs else [])]
+        self.on("compile", case, self.model(case.model), *options, "--no-cache", "-o", module)
         return module
 
     def run(self, verb: str, case: Case, *more: object) -> tuple[str, float]:
@@ -188,10 +194,13 @@ class Bench:
         if self.is_cuda and not self.options.precision:
             ways = [(self.device, "f32"), *ways, ("opencl:0", "f32")]
         checked = [Case(m, b, *way) for m in self.options.models or MODELS for b in batches for way in ways]
+        on_device = [way for way in ways if way[0] == self.device]
+        compared = [Case(m, b, *way) for m in self.options.models or LIBRARY_MODELS for b in batches for way in on_device]
         return {
             "check": [case for case in checked if case.batch == batches[0] or case.device == self.device],
             "models": timed,
             "ours": timed,
+            "libs": [replace(case, libs=libs) for case in compared for libs in ("", LIBRARIES)],
             "matmul": [Case("product", PRODUCT_SIZE, self.device, self.precision)],
             "cold": [Case("resnet50", 1, self.device, self.precision)],
         }.get(part, [])
@@ -309,6 +318,23 @@ def ours(bench: Bench) -> None:
         print(bench.row(case, measure))
 
 
+def libs(bench: Bench) -> None:
+    def measure(case: Case) -> str:
+        (ms, verdict), (own_ms, own_verdict) = bench.time(case), bench.time(replace(case, libs=""))
+        return f"{ms:8.3f} ms{verdict}; our kernels {own_ms:7.3f} ms {ms / own_ms:5.2f}x{own_verdict}"
+
+    done = bench.suite(bench.device, "--libs", LIBRARIES)
+    passed = [line for line in SUITE_LINE.findall(done.stdout) if line[0] == "ok"]
+    print(f"doctor: {len(passed)} cases pass: {bench.verdict(done.returncode == 0, f'doctor with {LIBRARIES}')}")
+    if done.returncode:
+        failed = [line for line in done.stdout.splitlines() if not line.startswith(("ok", "optional"))]
+        print(*failed[:16], done.stderr.strip()[-600:], sep="\n")
+    bench.settle()
+    for case in bench.cases("libs"):
+        if case.libs:
+            print(bench.row(case, measure))
+
+
 def matmul(bench: Bench) -> None:
     def rate(ms: float) -> str:
         return f"{ms:.3f} ms ({2 * PRODUCT_SIZE**3 / ms / 1e9:.0f} TFLOP/s)"
@@ -346,7 +372,7 @@ def cold(bench: Bench) -> None:
     print(bench.row(bench.cases("cold")[0], measure))
 
 
-PARTS = {part.__name__: part for part in (doctor, sanitize, check, models, ours, matmul, cold)}
+PARTS = {part.__name__: part for part in (doctor, sanitize, check, models, ours, libs, matmul, cold)}
 
 
 def parse() -> argparse.Namespace:
@@ -372,7 +398,7 @@ def parse() -> argparse.Namespace:
     options = parser.parse_intermixed_args()
     if unknown := (set(options.parts) - set(PARTS)) | (set(options.models) - set(MODELS)):
         parser.error(f"no such part or model: {', '.join(sorted(unknown))}")
-    needs_cuda = set() if options.device.startswith("cuda:") else {"sanitize", "models"}
+    needs_cuda = set() if options.device.startswith("cuda:") else {"sanitize", "models", "libs"}
     if refused := needs_cuda & set(options.parts):
         parser.error(f"{' and '.join(sorted(refused))} can run only on cuda:N")
     options.parts = options.parts or [part for part in PARTS if part not in {"ours", *needs_cuda}]
