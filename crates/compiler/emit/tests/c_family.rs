@@ -111,6 +111,22 @@ fn a_kernel_that_starts_early_waits_once_and_then_reads_coherently() {
 }
 
 #[test]
+fn stores_wait_for_a_bounded_number_of_loads_and_never_for_one_of_the_result() {
+    let order = |source: usize| {
+        let copies = kernel(|b| {
+            for at in [0, 16, 32, 48] {
+                let value = b.buffer(source).offset(at + 64, DType::F32).load(Type::vector(DType::F32, 16), None);
+                b.buffer(0).offset(at, DType::F32).store(value.shuffle(0..4), None);
+            }
+        });
+        let text = print_source(&copies, GpuLevel::Cuda(90), 0).unwrap();
+        let accesses = text.lines().filter(|line| line.contains(" + 0)"));
+        accesses.map(|line| if line.contains("= *") { 'L' } else { 'S' }).collect::<String>()
+    };
+    assert_eq!([order(1), order(0)], ["LLSSLLSS", "LSLSLSLS"]);
+}
+
+#[test]
 fn memory_may_be_read_as_another_type_than_it_was_written() {
     let punned = kernel(|b| {
         let (first, second) = (b.scratch().offset(b.thread(), DType::F32), b.scratch().offset(free(b), DType::U16));

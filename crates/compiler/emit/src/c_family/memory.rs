@@ -12,6 +12,8 @@ use super::lanes::type_name;
 
 /// Each held store keeps up to four registers and an address alive.
 const MOST_HELD_STORES: usize = 8;
+/// The loads that stores wait for are all in flight at once. More than this spills beside a full tile of sums.
+const MOST_LOADED_BYTES: usize = 128;
 
 /// Lanes that one instruction moves: a single one, or whole words.
 struct Access {
@@ -28,6 +30,7 @@ struct Access {
 impl Printer<'_> {
     pub(super) fn load(&mut self, pointer: Value, mask: Option<Value>, ty: Type) -> Vec<String> {
         self.before_touching(pointer);
+        self.loaded_bytes += ty.lanes() * ty.dtype().size();
         let mut lanes = Vec::new();
         for Access { words, ty: loaded, place, guard, .. } in self.accesses(pointer, mask, ty) {
             let name = self.fresh_name();
@@ -68,7 +71,7 @@ impl Printer<'_> {
                 self.line(line);
             }
         }
-        if self.held_stores.len() >= MOST_HELD_STORES {
+        if self.held_stores.len() >= MOST_HELD_STORES || self.loaded_bytes >= MOST_LOADED_BYTES {
             self.release_stores();
         }
     }
@@ -76,6 +79,7 @@ impl Printer<'_> {
     /// Without `restrict`, which a kernel that starts early cannot have, no load is moved above a store. An epilogue
     /// would then wait for memory once for each vector, so stores to buffer 0 are printed after the loads near them.
     pub(super) fn release_stores(&mut self) {
+        self.loaded_bytes = 0;
         std::mem::take(&mut self.held_stores).into_iter().for_each(|line| self.line(line));
     }
 

@@ -35,6 +35,7 @@ pub fn print_source(kernel: &Kernel, level: GpuLevel, symbols: usize) -> Result<
         words: HashMap::new(),
         helpers: BTreeSet::new(),
         held_stores: Vec::new(),
+        loaded_bytes: 0,
         names: 0,
     };
     printer.check(symbols).map_err(|cause| Error::bug(kernel, cause))?;
@@ -61,6 +62,8 @@ struct Printer<'k> {
     helpers: BTreeSet<Helper>,
     /// Stores to buffer 0 that wait for the loads after them.
     held_stores: Vec<String>,
+    /// Since stores were last released.
+    loaded_bytes: usize,
     names: usize,
 }
 
