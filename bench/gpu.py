@@ -195,7 +195,9 @@ class Bench:
             ways = [(self.device, "f32"), *ways, ("opencl:0", "f32")]
         checked = [Case(m, b, *way) for m in self.options.models or MODELS for b in batches for way in ways]
         on_device = [way for way in ways if way[0] == self.device]
-        compared = [Case(m, b, *way) for m in self.options.models or LIBRARY_MODELS for b in batches for way in on_device]
+        compared = [
+            Case(m, b, *way) for m in self.options.models or LIBRARY_MODELS for b in batches for way in on_device
+        ]
         return {
             "check": [case for case in checked if case.batch == batches[0] or case.device == self.device],
             "models": timed,

@@ -2,9 +2,17 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::Dim;
+use crate::{Dim, LibraryCall};
 
 /// What stands at a kernel's offset in a GPU program's code, encoded with `postcard`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum GpuRecord {
+    Kernel(GpuKernel),
+    /// Its step has one task, or none if the result is empty.
+    Library(Box<LibraryCall>),
+}
+
+/// A kernel of ours.
 ///
 /// The kernel's parameters are the step's buffers, the free dimensions as `i64`, and then its tensor maps by value in
 /// CUDA, or its scratch memory as a `__local` pointer in OpenCL. A task is a block, and scratch is its shared memory.

@@ -5,12 +5,14 @@
 mod dim;
 mod dtype;
 mod gpu_kernel;
+mod library;
 mod target;
 mod tensor;
 
 pub use dim::{Atom, Dim, Requirement, Shape, Symbol, Term, contiguous_strides, display_shape, element_count};
 pub use dtype::{DType, Element};
+pub use gpu_kernel::{GpuKernel, GpuRecord, TensorAccess, TensorMap};
 pub use half::{bf16, f16};
-pub use gpu_kernel::{GpuKernel, TensorAccess, TensorMap};
+pub use library::{Convolution, Libraries, Library, LibraryCall, Operation, Product};
 pub use target::{CpuCaches, CpuLevel, GpuLevel, Isa, Precision};
 pub use tensor::{Tensor, TensorError};

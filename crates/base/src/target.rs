@@ -128,7 +128,8 @@ impl fmt::Display for Isa {
 }
 
 /// The type in which contractions read their operands. Sums are always kept in `f32`.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+/// Modules store the position of a variant: add new ones last.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Precision {
     #[default]
     F32,

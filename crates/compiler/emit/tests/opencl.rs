@@ -60,7 +60,8 @@ fn device() -> Option<OpenCl> {
 /// Runs tasks of one thread, with the output as buffer 0 and the input as buffer 1.
 fn run(device: &OpenCl, kernel: &Kernel, tasks: usize, input: &[u8], output_bytes: usize) -> Vec<u8> {
     let compiled = kernway_emit::gpu_kernel(&Kernel { threads: 1, ..kernel.clone() }, GpuLevel::OpenCl, 0).unwrap();
-    let (code, kernels) = (postcard::to_stdvec(&compiled).unwrap(), vec![EntryPoint { name: &kernel.name, offset: 0 }]);
+    let code = postcard::to_stdvec(&kernway_base::GpuRecord::Kernel(compiled)).unwrap();
+    let kernels = vec![EntryPoint { name: &kernel.name, offset: 0 }];
     let mut queue = device.load(Image { code: &code, kernels, weights: Vec::new() }).unwrap().open_queue().unwrap();
     let launch =
         Launch { kernel: 0, arguments: vec![Argument::Output(0), Argument::Input(0)], tasks, scratch_bytes: 0 };

@@ -5,6 +5,7 @@
 pub mod cpu;
 pub mod fusion;
 pub mod gpu;
+pub mod library;
 mod support;
 mod template;
 

@@ -5,7 +5,7 @@
 mod listing;
 mod schedule;
 
-use kernway_base::{GpuLevel, Isa};
+use kernway_base::{GpuLevel, GpuRecord, Isa};
 use kernway_emit::{CODE_ALIGNMENT, Llvm, Nvrtc};
 use kernway_graph::Graph;
 pub use kernway_kernels::cpu::Cpu;
@@ -13,7 +13,7 @@ pub use kernway_kernels::gpu::Gpu;
 use kernway_kernels::{check_support, cpu, gpu};
 use kernway_kir::Kernel;
 use kernway_module::Program;
-use kernway_module::plan::{self, Plan};
+use kernway_module::plan;
 use kernway_passes::{fold_constants, optimize};
 use rayon::prelude::*;
 pub use schedule::Schedule;
@@ -71,10 +71,10 @@ pub struct LibraryInfo {
 
 /// Compiles `graph`, telling `progress` of each long step as it starts.
 pub fn compile(graph: Graph, target: &Target, progress: &(dyn Fn(&str) + Sync)) -> Result<Program, Error> {
-    let Schedule { mut plan, kernels, weights } = schedule(graph, target, progress)?;
-    progress(&format!("compiling {} kernels", kernels.len()));
-    let code = machine_code(&kernels, target, &mut plan)?;
-    Ok(Program { target: target.isa(), plan, code, weights })
+    let schedule = schedule(graph, target, progress)?;
+    progress(&format!("compiling {} kernels", schedule.kernels.len()));
+    let (code, kernels) = machine_code(&schedule, target)?;
+    Ok(Program { target: target.isa(), plan: plan::Plan { kernels, ..schedule.plan }, code, weights: schedule.weights })
 }
 
 /// Everything but the machine code: the kernels are left as IR.
@@ -135,19 +135,22 @@ fn pack(graph: Graph, target: &Target) -> Result<Graph, Error> {
     Ok(fold_constants(packed)?)
 }
 
-fn machine_code(kernels: &[Kernel], target: &Target, plan: &mut Plan) -> Result<Vec<u8>, Error> {
-    let symbols = plan.symbols.len();
+/// The code, and where in it each kernel and library call starts.
+fn machine_code(schedule: &Schedule, target: &Target) -> Result<(Vec<u8>, Vec<plan::Kernel>), Error> {
+    let encode = |record: GpuRecord| postcard::to_stdvec(&record).expect("every list in a record has a known length");
     let compile = |kernel| match target {
         Target::Cpu(cpu) => kernway_emit::machine_code(kernel, cpu.level),
-        Target::Gpu(gpu) => kernway_emit::gpu_kernel(kernel, gpu.level, symbols)
-            .map(|compiled| postcard::to_stdvec(&compiled).expect("every list in a kernel has a known length")),
+        Target::Gpu(gpu) => {
+            kernway_emit::gpu_kernel(kernel, gpu.level, schedule.plan.symbols.len()).map(GpuRecord::Kernel).map(encode)
+        }
     };
-    let pieces: Vec<_> = kernels.par_iter().with_max_len(1).map(compile).collect::<Result<_, _>>()?;
-    let mut code = Vec::new();
-    for (kernel, piece) in kernels.iter().zip(pieces) {
+    let mut pieces: Vec<_> = schedule.kernels.par_iter().with_max_len(1).map(compile).collect::<Result<_, _>>()?;
+    pieces.extend(schedule.calls.iter().map(|call| encode(GpuRecord::Library(call.clone().into()))));
+    let (mut code, mut entries) = (Vec::new(), Vec::new());
+    for (position, piece) in (0..).zip(pieces) {
         code.resize(code.len().next_multiple_of(CODE_ALIGNMENT), 0);
-        plan.kernels.push(plan::Kernel { name: kernel.name.clone(), offset: code.len() as u64 });
+        entries.push(plan::Kernel { name: schedule.name(position), offset: code.len() as u64 });
         code.extend(piece);
     }
-    Ok(code)
+    Ok((code, entries))
 }

@@ -4,7 +4,8 @@ use kernway_module::plan::Buffer;
 
 use crate::Schedule;
 
-pub(crate) fn describe(Schedule { plan, kernels, weights }: &Schedule) -> String {
+pub(crate) fn describe(schedule: &Schedule) -> String {
+    let Schedule { plan, weights, .. } = schedule;
     let buffer = |buffer: &Buffer| match *buffer {
         Buffer::Input(position) => format!("{:?}", plan.inputs[position as usize].name),
         Buffer::Output(position) => format!("{:?}", plan.outputs[position as usize].name),
@@ -17,7 +18,7 @@ pub(crate) fn describe(Schedule { plan, kernels, weights }: &Schedule) -> String
     let requirements = plan.requirements.iter().map(|requirement| format!("require: {}\n", requirement.reason));
     let steps = plan.steps.iter().map(|step| {
         let buffers: Vec<_> = step.buffers.iter().map(buffer).collect();
-        let (kernel, tasks) = (&kernels[step.kernel as usize].name, step.tasks.named(&plan.symbols));
+        let (kernel, tasks) = (schedule.name(step.kernel), step.tasks.named(&plan.symbols));
         format!("{} = {kernel}({}) in {tasks} tasks  // {:?}\n", buffers[0], buffers[1..].join(", "), step.origins)
     });
     requirements.chain(steps).collect()

@@ -2,25 +2,41 @@
 
 use std::collections::HashMap;
 
-use kernway_base::{Tensor, element_count};
+use kernway_base::{LibraryCall, Tensor, element_count};
 use kernway_graph::{Graph, Op};
 use kernway_kernels::fusion::{Slot, fuse};
-use kernway_kernels::{Launch, cpu, gpu};
+use kernway_kernels::{Launch, cpu, gpu, library};
 use kernway_kir::Kernel;
 use kernway_module::plan::{Buffer, Check, CheckKind, Plan, Port, Step};
 use rayon::prelude::*;
 
 use crate::Target;
 
-/// A program before code generation. The plan's list of kernels is empty: its steps name positions in `kernels`.
+/// A program before code generation. The plan's list of kernels is empty: its steps name positions in `kernels`,
+/// which go on in `calls`.
 pub struct Schedule {
     pub plan: Plan,
     pub kernels: Vec<Kernel>,
+    pub calls: Vec<LibraryCall>,
     /// In the order of first use, which is the order that memory is best read in.
     pub weights: Vec<Tensor>,
 }
 
+#[derive(PartialEq, Eq, Hash)]
+enum Work<'g> {
+    Kernel(Kernel),
+    Call(&'g LibraryCall),
+}
+
 impl Schedule {
+    /// The name of the kernel or call that steps know by `position`.
+    pub fn name(&self, position: u32) -> String {
+        match (position as usize).checked_sub(self.kernels.len()) {
+            Some(call) => format!("{}_{position}", self.calls[call].name()),
+            None => self.kernels[position as usize].name.clone(),
+        }
+    }
+
     pub(crate) fn new(graph: &Graph, target: &Target) -> Schedule {
         let port = |port: &kernway_graph::Port| Port {
             name: port.name.clone(),
@@ -34,24 +50,31 @@ impl Schedule {
             outputs: graph.outputs.iter().map(port).collect(),
             ..Plan::default()
         };
-        let mut schedule = Schedule { plan, kernels: Vec::new(), weights: Vec::new() };
+        let mut schedule = Schedule { plan, kernels: Vec::new(), calls: Vec::new(), weights: Vec::new() };
 
         let groups = fuse(graph);
-        let generate = |group| match target {
-            Target::Cpu(cpu) => cpu::generate(group, cpu),
-            Target::Gpu(gpu) => gpu::generate(group, gpu),
+        let generate = |group| {
+            if let Some((call, launch, slots)) = library::call_of(group) {
+                return (Work::Call(call), launch, slots);
+            }
+            let (kernel, launch) = match target {
+                Target::Cpu(cpu) => cpu::generate(group, cpu),
+                Target::Gpu(gpu) => gpu::generate(group, gpu),
+            };
+            (Work::Kernel(kernel), launch, group.slots.clone())
         };
         let generated: Vec<_> = groups.par_iter().map(generate).collect();
+        let mut kernels_first: Vec<_> = generated.iter().map(|(work, ..)| work).collect();
+        kernels_first.sort_by_key(|work| matches!(work, Work::Call(_)));
         let (mut positions, mut buffers) = (HashMap::new(), HashMap::new());
-        for (group, (kernel, Launch { tasks, scratch_bytes, flops })) in groups.iter().zip(&generated) {
-            let kernel = *positions.entry(kernel).or_insert_with(|| {
-                let name = format!("{}_{}", kernel.name, schedule.kernels.len());
-                append(&mut schedule.kernels, Kernel { name, ..kernel.clone() })
-            });
+        for work in kernels_first {
+            positions.entry(work).or_insert_with(|| schedule.new_work(work));
+        }
+        for (group, (work, Launch { tasks, scratch_bytes, flops }, slots)) in groups.iter().zip(&generated) {
             let buffer = |&slot| *buffers.entry(slot).or_insert_with(|| schedule.new_buffer(graph, slot));
             let step = Step {
-                kernel,
-                buffers: group.slots.iter().map(buffer).collect(),
+                kernel: positions[work],
+                buffers: slots.iter().map(buffer).collect(),
                 tasks: tasks.clone(),
                 scratch_bytes: scratch_bytes.clone(),
                 flops: flops.clone(),
@@ -60,6 +83,16 @@ impl Schedule {
             schedule.plan.steps.push(step);
         }
         schedule
+    }
+
+    fn new_work(&mut self, work: &Work<'_>) -> u32 {
+        match *work {
+            Work::Kernel(ref kernel) => {
+                let name = format!("{}_{}", kernel.name, self.kernels.len());
+                append(&mut self.kernels, Kernel { name, ..kernel.clone() })
+            }
+            Work::Call(call) => self.kernels.len() as u32 + append(&mut self.calls, call.clone()),
+        }
     }
 
     fn new_buffer(&mut self, graph: &Graph, slot: Slot) -> Buffer {

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand};
-use kernway::{Device, Precision, Stage, Target};
+use kernway::{Device, Library, Precision, Stage, Target};
 
 /// Compile ONNX models to native code, and run them.
 #[derive(Parser)]
@@ -57,6 +57,9 @@ pub struct DoctorArgs {
     /// Check only this precision [default: all that the device has]
     #[arg(long, value_name = "P", requires = "device")]
     pub precision: Option<Precision>,
+    /// Check with these outside libraries, as when compiling
+    #[arg(long = "libs", value_name = "L,L", value_delimiter = ',', requires = "device")]
+    pub libraries: Vec<Library>,
     /// Check only the cases whose names start with this. May be repeated
     #[arg(long = "case", value_name = "NAME", requires = "device")]
     pub cases: Vec<String>,
@@ -81,6 +84,9 @@ pub struct ModelArgs {
     /// f32, or on cuda:sm_80 and later tf32, f16 or bf16: what products, convolutions and attention read
     #[arg(long, value_name = "P", default_value = "f32")]
     pub precision: Precision,
+    /// On CUDA, hand matrix products to cublas and convolutions to cudnn
+    #[arg(long = "libs", value_name = "L,L", value_delimiter = ',')]
+    pub libraries: Vec<Library>,
     /// Print the compiler's state at a stage: graph, optimized, packed, plan, kir; llvm or asm; source or ptx
     #[arg(long, value_name = "STAGE")]
     pub emit: Option<Stage>,

@@ -3,6 +3,7 @@
 //! It takes no locks. Entries appear whole by renaming, and a mapped one outlives its removal, so any number of
 //! processes can share the folder.
 
+use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
@@ -130,6 +131,7 @@ impl Key {
         let mut shapes = shapes.to_vec();
         shapes.sort();
         let ModelArgs { targets, device, precision, .. } = args;
+        let libraries = BTreeSet::from_iter(&args.libraries);
         let for_this_machine = targets.is_empty() || targets.contains(&Target::HostCpu);
         let machine = for_this_machine.then(|| (cpu::host_level().ok(), cpu::host_caches()));
         // A missing GPU must not find the CPU's module.
@@ -137,7 +139,7 @@ impl Key {
         let settings = COMPILER_VARIABLES.map(env::var_os);
 
         let mut hasher = blake3::Hasher::new();
-        hasher.update(format!("{:?}", (shapes, targets, precision, machine, gpu, settings)).as_bytes());
+        hasher.update(format!("{:?}", (shapes, targets, precision, libraries, machine, gpu, settings)).as_bytes());
         // The compiler is identified by this very program, so that every rebuild counts, whatever its version says.
         for path in [Path::new("/proc/self/exe")].into_iter().chain(sources.iter().map(|(path, _)| path.as_path())) {
             hasher.update(blake3::Hasher::new().update_mmap_rayon(path)?.finalize().as_bytes());

@@ -97,7 +97,8 @@ impl<'a> Model<'a> {
 
     /// The module as its file is mapped, which is how it runs once deployed. Nothing of the compile stays in memory.
     pub fn open(&self) -> Result<(OpenedModule, Origin)> {
-        if self.file.is_module && self.args.targets.is_empty() && self.args.precision == Precision::F32 {
+        let ModelArgs { targets, precision, libraries, .. } = self.args;
+        if self.file.is_module && targets.is_empty() && *precision == Precision::F32 && libraries.is_empty() {
             return Ok((OpenedModule::open(&self.file.path)?, Origin::Given));
         }
         match self.build()? {
@@ -162,12 +163,13 @@ impl<'a> Model<'a> {
         let name = self.args.model.display();
         ensure!(
             !self.file.is_module,
-            "{name} is already compiled; compile, --target, --precision and --emit need the .onnx file"
+            "{name} is already compiled; compile, --target, --precision, --libs and --emit need the .onnx file"
         );
         let spinner = terminal::spinner("compiling");
         let compiler = Compiler::new().on_progress(move |step| spinner.set_message(terminal::escaped(step)));
         let compiler = compiler.device(self.args.device.clone()).precision(self.args.precision);
         let compiler = self.args.targets.iter().cloned().fold(compiler, Compiler::target);
+        let compiler = self.args.libraries.iter().copied().fold(compiler, Compiler::library);
         let compiler = self.shapes.iter().fold(compiler, |compiler, (name, shape)| compiler.shape(name, shape));
         work(compiler).with_context(|| format!("cannot compile {name}"))
     }

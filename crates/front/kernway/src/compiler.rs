@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use kernway_graph::Graph;
 
-use crate::{Device, Error, Module, Precision, Result, Stage, Target, targets};
+use crate::{Device, Error, Library, Module, Precision, Result, Stage, Target, targets};
 
 type Progress = Arc<dyn Fn(&str) + Send + Sync>;
 
@@ -17,6 +17,7 @@ pub struct Compiler {
     targets: Vec<Target>,
     device: Device,
     precision: Precision,
+    libraries: Vec<Library>,
     shapes: Vec<(String, Vec<usize>)>,
     progress: Option<Progress>,
 }
@@ -41,6 +42,12 @@ impl Compiler {
     /// Chooses the precision. Compiling fails if a target cannot compute in it.
     pub fn precision(self, precision: Precision) -> Compiler {
         Compiler { precision, ..self }
+    }
+
+    /// Hands the operators that `library` can take to it. Compiling fails if a target cannot call it.
+    pub fn library(mut self, library: Library) -> Compiler {
+        self.libraries.push(library);
+        self
     }
 
     /// Fixes the shape of an input, and so the free dimensions that it names.
@@ -92,7 +99,8 @@ impl Compiler {
         graph: Graph,
         work: impl Fn(Graph, &kernway_pipeline::Target) -> Result<T, kernway_pipeline::Error>,
     ) -> Result<Vec<T>> {
-        let targets = targets::resolve(&self.targets, &self.device, self.precision)?;
+        let mut targets = targets::resolve(&self.targets, &self.device, self.precision)?;
+        targets.iter_mut().try_for_each(|target| targets::add_libraries(target, &self.libraries))?;
         // The last target gets the graph itself, so that the compiler can free each weight once it is packed.
         let graphs = std::iter::repeat_n(graph, targets.len());
         graphs.zip(&targets).map(|(graph, target)| work(graph, target).map_err(Error::from_pipeline)).collect()
@@ -111,6 +119,7 @@ impl fmt::Debug for Compiler {
             .field("targets", &self.targets)
             .field("device", &self.device)
             .field("precision", &self.precision)
+            .field("libraries", &self.libraries)
             .field("shapes", &self.shapes)
             .finish_non_exhaustive()
     }

@@ -35,7 +35,7 @@ pub use compiler::Compiler;
 pub use error::{Error, ErrorKind, Result};
 pub use kernway_base::{DType, Element, Tensor, TensorError, bf16, f16};
 pub use module::{LoadOptions, Module};
-pub use names::{Device, Precision, Stage, Target};
+pub use names::{Device, Library, Precision, Stage, Target};
 pub use outputs::Outputs;
 pub use port::{Extent, Port};
 pub use session::{Session, StepProfile};

@@ -56,6 +56,16 @@ pub enum Precision {
     Bf16,
 }
 
+/// An outside library, which is given the operators that it can take. It is opened when the module is loaded.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[non_exhaustive]
+pub enum Library {
+    /// `cublas`: matrix products, on CUDA.
+    Cublas,
+    /// `cudnn`: convolutions, on CUDA.
+    Cudnn,
+}
+
 /// A point at which the compiler's state can be printed. The text is for reading, and changes between releases.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
@@ -103,6 +113,7 @@ macro_rules! named {
     };
 }
 
+named!(Library, "library", Cublas = "cublas", Cudnn = "cudnn");
 named!(Precision, "precision", F32 = "f32", Tf32 = "tf32", F16 = "f16", Bf16 = "bf16");
 named! {
     Stage, "stage",
@@ -189,6 +200,15 @@ impl Precision {
             Precision::Tf32 => kernway_base::Precision::Tf32,
             Precision::F16 => kernway_base::Precision::F16,
             Precision::Bf16 => kernway_base::Precision::Bf16,
+        }
+    }
+}
+
+impl Library {
+    pub(crate) fn resolve(self) -> kernway_base::Library {
+        match self {
+            Library::Cublas => kernway_base::Library::Cublas,
+            Library::Cudnn => kernway_base::Library::Cudnn,
         }
     }
 }

@@ -1,18 +1,19 @@
 //! From the targets, device and precision that were asked for to all that the compiler plans with.
 
-use kernway_base::{GpuLevel, Isa};
+use kernway_base::{GpuLevel, Isa, Libraries};
 use kernway_drivers::cpu;
 use kernway_drivers::cuda::{self, Cuda, Info};
 use kernway_drivers::opencl::OpenCl;
 use kernway_pipeline::{Cpu, Gpu, Target as Resolved, avoids_wgmma};
 
-use crate::{Device, Error, ErrorKind, Precision, Result, Target};
+use crate::{Device, Error, ErrorKind, Library, Precision, Result, Target};
 
 /// One for each program of the module. With no `targets`, the device decides.
 pub(crate) fn resolve(targets: &[Target], device: &Device, precision: Precision) -> Result<Vec<Resolved>> {
     let present = describe(device).map_err(Error::from_device)?.map(|info| Gpu {
         level: info.level,
         precision: precision.resolve(),
+        libraries: Libraries::NONE,
         threads: info.max_threads as usize,
         shared_bytes: info.shared_bytes,
         processors: info.processors as usize,
@@ -38,6 +39,15 @@ pub(crate) fn resolve(targets: &[Target], device: &Device, precision: Precision)
     resolved.sort_by_key(Resolved::isa);
     resolved.dedup_by_key(|target| target.isa());
     Ok(resolved)
+}
+
+pub(crate) fn add_libraries(target: &mut Resolved, libraries: &[Library]) -> Result<()> {
+    let (isa, libraries) = (target.isa(), libraries.iter().map(|library| library.resolve()).collect::<Libraries>());
+    libraries.check_target(isa).map_err(|refusal| Error::new(ErrorKind::Unsupported, refusal))?;
+    if let Resolved::Gpu(gpu) = target {
+        gpu.libraries = libraries;
+    }
+    Ok(())
 }
 
 fn describe(device: &Device) -> kernway_device::Result<Option<Info>> {
@@ -79,6 +89,7 @@ fn typical(level: GpuLevel, precision: Precision) -> Gpu {
     Gpu {
         level,
         precision: precision.resolve(),
+        libraries: Libraries::NONE,
         threads,
         shared_bytes: shared_kib << 10,
         processors,

@@ -6,7 +6,7 @@ mod portable;
 mod precision;
 mod tensor;
 
-use kernway_base::{GpuLevel, Precision, TensorMap};
+use kernway_base::{GpuLevel, Libraries, Precision, TensorMap};
 use kernway_graph::Op;
 use kernway_kir::{Builder, Kernel};
 pub use pack::pack;
@@ -18,6 +18,8 @@ use crate::template::Launch;
 pub struct Gpu {
     pub level: GpuLevel,
     pub precision: Precision,
+    /// Each is given the operators that it can take.
+    pub libraries: Libraries,
     /// The most that one block may have.
     pub threads: usize,
     pub shared_bytes: usize,

@@ -12,7 +12,7 @@ use crate::support::{Net, relative_error};
 /// Read as a float this is NaN, so an element that is used but never written spoils the result.
 const POISON: u8 = 0xff;
 
-fn interpret(Schedule { plan, kernels, weights }: &Schedule, inputs: &[Tensor]) -> Tensor {
+fn interpret(Schedule { plan, kernels, weights, .. }: &Schedule, inputs: &[Tensor]) -> Tensor {
     let size = |size: &Dim| size.as_usize().unwrap();
     let initial = |buffer: Buffer| match buffer {
         Buffer::Input(position) => inputs[position as usize].bytes().to_vec(),

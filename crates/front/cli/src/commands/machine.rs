@@ -5,8 +5,8 @@ use std::io::Cursor;
 use anyhow::{Context, Result, ensure};
 use indicatif::DecimalBytes;
 use kernway::{Compiler, Device, LoadOptions};
-use kernway_base::CpuLevel;
-use kernway_drivers::cpu;
+use kernway_base::{CpuLevel, Libraries, Library};
+use kernway_drivers::{cpu, cuda};
 use serde_json::json;
 
 use crate::args::DoctorArgs;
@@ -55,6 +55,11 @@ pub fn doctor(args: &DoctorArgs) -> Result<()> {
         ("opencl", describe_gpus(gpu::opencl_devices()), needed_if(matches!(device, Device::OpenCl(_)))),
         ("cache", describe_cache(), "warning"),
     ];
+    let is_wanted = |library: &Library| args.libraries.iter().any(|wanted| wanted.to_string() == library.name());
+    let libraries: Libraries = Library::ALL.into_iter().filter(is_wanted).collect();
+    if is_cuda {
+        findings.extend(libraries.iter().map(|library| (library.name(), describe_library(library), FAILED)));
+    }
     let failures = |findings: &[(_, Result<_>, &str)]| {
         findings.iter().filter(|(_, finding, status)| finding.is_err() && *status == FAILED).count()
     };
@@ -75,7 +80,7 @@ pub fn doctor(args: &DoctorArgs) -> Result<()> {
     terminal::print(terminal::table(&rows, 0))?;
     let (mut failed, mut checks) = (failures(&findings), findings.len());
     if args.device.is_some() && has_tools {
-        let passes = suite::run(&device, args.precision, &args.cases)?;
+        let passes = suite::run(&device, args.precision, libraries, &args.cases)?;
         failed += passes.iter().filter(|passed| !**passed).count();
         checks += passes.len();
     }
@@ -104,6 +109,10 @@ fn describe_gpus(devices: gpu::Listing) -> Result<String> {
 fn describe_nvrtc() -> Result<String> {
     let nvrtc = kernway_pipeline::nvrtc()?;
     Ok(format!("{} at {}", nvrtc.version, nvrtc.path.display()))
+}
+
+fn describe_library(library: Library) -> Result<String> {
+    Ok(cuda::find_library(library)?.display().to_string())
 }
 
 fn describe_cache() -> Result<String> {

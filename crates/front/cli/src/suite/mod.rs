@@ -7,6 +7,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use kernway::{Device, Precision, Tensor};
+use kernway_base::Libraries;
 use kernway_drivers::cpu;
 use kernway_executor::Executor;
 use kernway_graph::{Graph, Op, reference};
@@ -33,9 +34,14 @@ struct Case {
 }
 
 /// Prints a line for each case and precision, and says which of them passed.
-pub fn run(device: &Device, precision: Option<Precision>, prefixes: &[String]) -> Result<Vec<bool>> {
+pub fn run(
+    device: &Device,
+    precision: Option<Precision>,
+    libraries: Libraries,
+    prefixes: &[String],
+) -> Result<Vec<bool>> {
     let driver = gpu::open(device)?;
-    let targets = targets(device, precision)?;
+    let targets = targets(device, precision, libraries)?;
     let spinner = terminal::spinner("compiling the cases");
     let is_chosen = |name: &str| prefixes.is_empty() || prefixes.iter().any(|prefix| name.starts_with(prefix));
     let chosen = CASES.par_iter().with_max_len(1).filter(|(name, _)| is_chosen(name));
@@ -66,7 +72,7 @@ pub fn run(device: &Device, precision: Option<Precision>, prefixes: &[String]) -
     trials.into_iter().zip(executors).map(report).collect()
 }
 
-fn targets(device: &Device, wanted: Option<Precision>) -> Result<Vec<(Precision, Target)>> {
+fn targets(device: &Device, wanted: Option<Precision>, libraries: Libraries) -> Result<Vec<(Precision, Target)>> {
     let mut targets = match gpu::describe(device) {
         None => {
             let cpu = kernway_pipeline::Cpu { level: cpu::host_level()?, caches: cpu::host_caches() };
@@ -76,12 +82,20 @@ fn targets(device: &Device, wanted: Option<Precision>) -> Result<Vec<(Precision,
             let (level, threads, shared_bytes, processors) =
                 (info.level, info.max_threads as usize, info.shared_bytes, info.processors as usize);
             let avoids_wgmma = kernway_pipeline::avoids_wgmma();
-            let target =
-                |precision| kernway_pipeline::Gpu { level, precision, threads, shared_bytes, processors, avoids_wgmma };
+            let target = |precision| kernway_pipeline::Gpu {
+                level,
+                precision,
+                libraries,
+                threads,
+                shared_bytes,
+                processors,
+                avoids_wgmma,
+            };
             let supported = PRECISIONS.into_iter().filter(|(_, precision)| level.supports(*precision));
             supported.map(|(name, precision)| (name, Target::Gpu(target(precision)))).collect()
         }
     };
+    targets.iter().try_for_each(|(_, target)| libraries.check_target(target.isa())).map_err(anyhow::Error::msg)?;
     if let Some(wanted) = wanted {
         targets.retain(|(precision, _)| *precision == wanted);
         ensure!(

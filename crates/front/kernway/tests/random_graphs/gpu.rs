@@ -47,8 +47,15 @@ fn kernels_are_valid_and_keep_within_the_limits() {
     check(150, anchors::ALL, |case| {
         for level in [GpuLevel::OpenCl, GpuLevel::Cuda(GpuLevel::OLDEST_CUDA)] {
             for (threads, shared_bytes, processors) in LIMITS {
-                let gpu =
-                    Gpu { level, precision: Precision::F32, threads, shared_bytes, processors, avoids_wgmma: false };
+                let gpu = Gpu {
+                    level,
+                    precision: Precision::F32,
+                    libraries: kernway_base::Libraries::NONE,
+                    threads,
+                    shared_bytes,
+                    processors,
+                    avoids_wgmma: false,
+                };
                 let schedule = kernway_pipeline::schedule(case.graph.clone(), &Target::Gpu(gpu), &|_| ())
                     .map_err(|error| error.to_string())?;
                 for step in &schedule.plan.steps {
@@ -82,6 +89,7 @@ fn compiled_matches(case: &Case, device: &dyn Device, info: &Info) -> Outcome {
     let gpu = Gpu {
         level: info.level,
         precision: Precision::F32,
+        libraries: kernway_base::Libraries::NONE,
         threads: threads.min(info.max_threads as usize),
         shared_bytes: shared_bytes.min(info.shared_bytes),
         processors,
