@@ -72,7 +72,7 @@ pub const CASES: &[(&str, Build)] = &[
     ("attention-mask-lowest", |n| attention(n, shape![3, 70, 2, 32], 150, Some(f32::MIN))),
     ("attention-mask-infinite", |n| attention(n, shape![3, 45, 2, 64], 150, Some(f32::NEG_INFINITY))),
     // More heads than a large GPU has processors, so that no warps share the keys.
-    ("attention-many-heads", |n| attention(n, shape![3, 37, 48, 24], 197, Some(f32::MIN))),
+    ("attention-many-heads", |n| attention(n, shape![3, 70, 48, 24], 197, Some(f32::MIN))),
     ("attention-wide", |n| uneven_attention(n, 256, 200)),
     ("attention-narrow", |n| uneven_attention(n, 8, 72)),
     ("attention-mask-free", |n| free_attention(n, [333, 5])),

@@ -50,8 +50,10 @@ impl Tiling {
             None if q.shape[1].as_const().is_none() => (MOST_WARPS / 2, 1),
             None => (tiles.div_ceil(tiles.div_ceil(MOST_WARPS)), 1),
         };
-        // A share's scores must fit in the registers that the queries and the sums leave.
-        let most_keys = if depth + 2 * width > 384 { 2 * STEP } else { 4 * STEP };
+        // A share's scores must fit in the registers that the queries and the sums leave, and a large block
+        // must leave registers for a second one.
+        let is_crowded = depth + 2 * width > 384 || query_warps > MOST_WARPS / 2;
+        let most_keys = if is_crowded { 2 * STEP } else { 4 * STEP };
         let share_keys = keys.div_ceil(shares).next_power_of_two().clamp(STEP, most_keys);
         let mut tiling = Tiling { depth, width, query_warps, shares, share_keys, stages: 2 };
         loop {
