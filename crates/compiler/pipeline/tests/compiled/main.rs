@@ -3,5 +3,7 @@
 mod bounds;
 mod fusion;
 mod instructions;
+mod libraries;
 mod math;
 mod support;
+mod tensor_cores;
