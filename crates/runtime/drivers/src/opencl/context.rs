@@ -46,11 +46,13 @@ fn handles(query: impl Fn(u32, *mut Handle, *mut u32) -> Status) -> Vec<Handle> 
 impl DeviceId {
     pub fn info(&self) -> Result<Info> {
         let threads = self.number(api::DEVICE_MAX_WORK_GROUP_SIZE)?.min(self.number(api::DEVICE_MAX_WORK_ITEM_SIZES)?);
+        // NVIDIA keeps the start of local memory for itself, and a launch that asks for all that it reports fails.
+        let reserved = if self.platform_name()?.starts_with("NVIDIA") { 16 } else { 0 };
         Ok(Info {
             name: text_of(&self.property(api::DEVICE_NAME)?),
             level: GpuLevel::OpenCl,
             max_threads: u32::try_from(threads).unwrap_or(u32::MAX),
-            shared_bytes: self.number(api::DEVICE_LOCAL_MEM_SIZE)? as usize,
+            shared_bytes: self.number(api::DEVICE_LOCAL_MEM_SIZE)?.saturating_sub(reserved) as usize,
             processors: self.number(api::DEVICE_MAX_COMPUTE_UNITS)? as u32,
             memory_bytes: self.number(api::DEVICE_GLOBAL_MEM_SIZE)?,
         })
