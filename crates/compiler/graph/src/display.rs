@@ -68,7 +68,10 @@ fn describe(graph: &Graph, op: &Op, names: &[String]) -> (String, String) {
         Op::LayerNorm { epsilon_bits } => ("LayerNorm", format!("epsilon={:?}", f32::from_bits(*epsilon_bits))),
         Op::MatMul => ("MatMul", String::new()),
         Op::Conv { window, groups } => ("Conv", format!("{} groups={groups}", sliding(window))),
-        Op::Attention { scale_bits, nan_to_zero } | Op::Packed(Packed::Attention { scale_bits, nan_to_zero } | Packed::TensorAttention { scale_bits, nan_to_zero }) => {
+        Op::Attention { scale_bits, nan_to_zero }
+        | Op::Packed(
+            Packed::Attention { scale_bits, nan_to_zero } | Packed::TensorAttention { scale_bits, nan_to_zero },
+        ) => {
             let flag = if *nan_to_zero { " nan_to_zero" } else { "" };
             ("Attention", format!("scale={:?}{flag}", f32::from_bits(*scale_bits)))
         }
@@ -77,6 +80,7 @@ fn describe(graph: &Graph, op: &Op, names: &[String]) -> (String, String) {
         Op::Packed(Packed::WinogradInput { window, tile }) => {
             ("WinogradInput", format!("tile={tile} pad={}", dims(&window.pad_before)))
         }
+        Op::Packed(Packed::Library { call, .. }) => ("Library", call.name()),
         Op::Packed(Packed::WinogradOutput { tile, .. }) => ("WinogradOutput", format!("tile={tile}")),
     };
     (name.to_owned(), attributes)

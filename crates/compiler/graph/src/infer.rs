@@ -65,6 +65,7 @@ fn result_dtype(op: &Op, inputs: &[DType]) -> Checked<DType> {
         (Op::Packed(Packed::TensorMatMul { .. } | Packed::TensorConv { .. } | Packed::TensorAttention { .. }), _) => {
             common(&inputs[..inputs.len().min(3)], float).map(|_| DType::F32)
         }
+        (Op::Packed(Packed::Library { call, .. }), _) => common(inputs, float).map(|_| call.result),
         (Op::Select, [DType::Bool, values @ ..]) => common(values, any),
         (Op::Select, _) => Err("the condition must be bool"),
         (Op::WrapIndex { .. }, [DType::I64]) => Ok(DType::I64),
@@ -181,12 +182,22 @@ fn packed_shape(packed: &Packed, inputs: &[&[Dim]]) -> Checked<Shape> {
         (Packed::MatMul { columns }, [[left @ .., m, k], [right @ .., _, depth, _]]) => {
             product(left, right, [k, depth], [m, columns])
         }
-        (Packed::Conv { window, channels } | Packed::TensorConv { window, channels }, [[batch, _, _, _], [_, _, _, _]]) => {
+        (Packed::TensorConv { window, channels, splits }, [[batch, _, _, _], [_, _, _, _]]) => {
+            Ok(split(*splits, windowed(window, batch, &(*channels).into())?))
+        }
+        (Packed::Conv { window, channels }, [[batch, _, _, _], [_, _, _, _]]) => {
             windowed(window, batch, &(*channels).into())
         }
-        (Packed::TensorMatMul { columns }, [[rows @ .., _], [_, _, _, _]]) => Ok([rows, std::slice::from_ref(columns)].concat()),
-        (Packed::Attention { .. } | Packed::TensorAttention { .. }, [[batch, queries, heads, _], _, [_, _, _, width], ..]) => {
-            Ok([batch, queries, heads, width].map(Dim::clone).to_vec())
+        (Packed::TensorMatMul { columns, splits }, [[rows @ .., _], [_, _, _, _]]) => {
+            Ok(split(*splits, [rows, std::slice::from_ref(columns)].concat()))
+        }
+        (
+            Packed::Attention { .. } | Packed::TensorAttention { .. },
+            [[batch, queries, heads, _], _, [_, _, _, width], ..],
+        ) => Ok([batch, queries, heads, width].map(Dim::clone).to_vec()),
+        (Packed::Library { call, shape }, [left, right]) => {
+            let counts = [shape.as_slice(), left, right].map(element_count);
+            ensure(counts == call.operation.element_counts(), "a call must fit its buffers").map(|()| shape.clone())
         }
         (Packed::WinogradInput { window, tile }, [[batch, _, _, channels]]) => {
             let [rows, columns] = window.output.each_ref().map(|extent| extent.div_ceil(*tile));
@@ -197,6 +208,10 @@ fn packed_shape(packed: &Packed, inputs: &[&[Dim]]) -> Checked<Shape> {
         }
         _ => Err("the ranks must suit the operator"),
     }
+}
+
+fn split(splits: usize, shape: Shape) -> Shape {
+    (splits > 1).then(|| splits.into()).into_iter().chain(shape).collect()
 }
 
 fn product(left: &[Dim], right: &[Dim], depths: [&Dim; 2], matrix: [&Dim; 2]) -> Checked<Shape> {

@@ -1,4 +1,4 @@
-use kernway_base::{DType, Dim, Shape, Tensor};
+use kernway_base::{DType, Dim, LibraryCall, Shape, Tensor};
 
 /// What a node computes.
 ///
@@ -189,12 +189,28 @@ pub enum Packed {
     },
     /// For tensor cores: a dense left side, and a right side `[batches, columns, 1, k]` whose columns are padded and
     /// reordered. Its batches are one, or all of the left side's leading axes. The result is `f32`.
-    TensorMatMul { columns: Dim },
+    /// With several `splits`, each sums an equal part of `k`, and the result has a first axis for them.
+    TensorMatMul {
+        columns: Dim,
+        splits: usize,
+    },
     /// The same for a dense image and weights `[1, channels, taps, input channels]`.
-    TensorConv { window: Window, channels: usize },
+    TensorConv {
+        window: Window,
+        channels: usize,
+        splits: usize,
+    },
     /// [`Op::Attention`] on 16-bit `q`, `k` and `v` whose features are contiguous, start on 16 bytes, and number a
     /// multiple of 8 up to 256. The bias and the result are `f32`.
-    TensorAttention { scale_bits: u32, nan_to_zero: bool },
+    TensorAttention {
+        scale_bits: u32,
+        nan_to_zero: bool,
+    },
+    /// An outside library's work on two dense operands. Nothing is fused into it.
+    Library {
+        call: Box<LibraryCall>,
+        shape: Shape,
+    },
     /// An image to `[(tile + 2)², batch, tile rows, tile columns, channels]`, for a 3×3 window.
     WinogradInput {
         window: Window,

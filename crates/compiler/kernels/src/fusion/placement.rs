@@ -85,7 +85,7 @@ impl Placement {
     fn can_inline(&self, graph: &Graph, id: NodeId, demand: Demand) -> bool {
         match (&graph[id].op, demand) {
             (Op::Input(_) | Op::Constant(_) | Op::Reshape(_), _) => true,
-            (Op::Concat { .. }, _) | (_, Demand::Dense) => false,
+            (Op::Concat { .. } | Op::Packed(Packed::Library { .. }), _) | (_, Demand::Dense) => false,
             (op, Demand::Once { group, through }) if is_anchor(op) => {
                 through.is_none() && !self.anchors.contains_key(&group)
             }
@@ -107,6 +107,8 @@ fn demand_on_input(graph: &Graph, id: NodeId, position: usize, demand: Demand) -
         other => other,
     };
     match (&graph[id].op, position) {
+        // The narrow value is the one to store.
+        (Op::Cast(_), _) if is_widened(graph, id) => demand.max(Demand::Repeated),
         (op, _) if op.is_elementwise() && shape == input => demand,
         (Op::Concat { .. }, _) => Demand::Once { group: (id, position), through: None },
         (Op::Reshape(_), _) if split_axes(input, shape).is_none() => Demand::Dense,
@@ -118,6 +120,7 @@ fn demand_on_input(graph: &Graph, id: NodeId, position: usize, demand: Demand) -
         (Op::Packed(Packed::MatMul { .. } | Packed::Conv { .. }), 1)
         | (Op::Packed(Packed::WinogradOutput { .. }), _) => Demand::Dense,
         (Op::Packed(Packed::TensorMatMul { .. } | Packed::TensorConv { .. }), _) => Demand::Dense,
+        (Op::Packed(Packed::Library { .. }), _) => Demand::Dense,
         (_, 0) if is_window(graph, id) && is_widened(graph, graph[id].inputs[0]) => Demand::Repeated,
         (Op::Packed(Packed::TensorAttention { .. }), 3) => Demand::View,
         // Few channels, as in a picture, are read where they lie: reordering them would cost more than it saves.

@@ -7,10 +7,13 @@ use kernway_graph::{BinaryOp, Graph, NodeId, Op, Packed, Result, Window};
 use super::Gpu;
 use super::merge_projections::merge_projections;
 use super::precision::{narrow, operand_type, store_once};
-use super::tensor::COLUMN_GROUP;
+use super::tensor::{COLUMN_GROUP, splits};
+use crate::library::hand_over;
 
 /// Rows are copied in pieces of this many bytes.
 const ROW_ALIGNMENT: usize = 16;
+/// Each step of a sum takes this many bytes of one tap, whether the tap has them or not.
+const STEP_BYTES: usize = 128;
 /// The copy engine's limits on a window, rounded down.
 const MAX_WINDOW_REACH: usize = 96;
 const MAX_STRIDE: usize = 8;
@@ -18,18 +21,26 @@ const MAX_HEAD_FEATURES: usize = 256;
 
 pub fn pack(graph: &Graph, gpu: &Gpu) -> Result<Graph> {
     let graph = merge_projections(graph)?;
+    let dtype = operand_type(gpu.precision);
+    let graph = hand_over(graph, gpu.libraries, gpu.precision, &|graph, operand| narrow(graph, operand, dtype))?;
     if gpu.precision == Precision::F32 {
         return Ok(graph);
     }
-    let dtype = operand_type(gpu.precision);
     let packed = graph.rewrite(|new, id, inputs| {
-        let mut packer = Packer { graph: new, dtype };
+        let mut packer = Packer { graph: new, gpu, dtype };
         match graph[id].op {
             _ if graph.dtype(id) != DType::F32 => Ok(None),
             Op::MatMul => packer.matmul(inputs[0], inputs[1]).map(Some),
             Op::Conv { ref window, groups: 1 } => packer.conv(inputs[0], inputs[1], window),
             Op::Attention { scale_bits, nan_to_zero } => {
                 packer.attention(Packed::TensorAttention { scale_bits, nan_to_zero }, inputs)
+            }
+            // Only one of two convolutions can join their sum. The other's result is stored, and narrow is enough.
+            Op::Binary(BinaryOp::Add) if graph[id].inputs.iter().all(|&input| is_biased_conv(&graph, input)) => {
+                let (first, second) = (inputs[0].min(inputs[1]), inputs[0].max(inputs[1]));
+                let stored = narrow(new, first, dtype)?;
+                let first = new.cast(stored, DType::F32)?;
+                new.binary(BinaryOp::Add, first, second).map(Some)
             }
             ref op if crate::fusion::is_window(&graph, id) => {
                 let stored = narrow(new, inputs[0], dtype)?;
@@ -42,8 +53,16 @@ pub fn pack(graph: &Graph, gpu: &Gpu) -> Result<Graph> {
     if dtype == DType::F32 { Ok(packed) } else { store_once(&packed, dtype) }
 }
 
+fn is_biased_conv(graph: &Graph, node: NodeId) -> bool {
+    let is_conv = |node: NodeId| matches!(graph[node].op, Op::Conv { .. });
+    let inputs = &graph[node].inputs;
+    is_conv(node)
+        || (graph[node].op == Op::Binary(BinaryOp::Add) && is_conv(inputs[0]) && graph.as_constant(inputs[1]).is_some())
+}
+
 struct Packer<'g> {
     graph: &'g mut Graph,
+    gpu: &'g Gpu,
     dtype: DType,
 }
 
@@ -64,7 +83,7 @@ impl Packer<'_> {
         }
         let columns = self.graph.shape(right)[leading + 1].clone();
         let (left, right) = (self.rows(left)?, self.columns(right, batches, 1)?);
-        self.graph.add(Op::Packed(Packed::TensorMatMul { columns }), &[left, right])
+        self.contract([left, right], |splits| Packed::TensorMatMul { columns: columns.clone(), splits })
     }
 
     fn conv(&mut self, image: NodeId, weights: NodeId, window: &Window) -> Result<Option<NodeId>> {
@@ -85,39 +104,100 @@ impl Packer<'_> {
             return self.matmul(image, weights).map(Some);
         }
         let (mut image, mut weights, mut window) = (image, weights, window.clone());
-        let is_patchwork = (0..2).all(|side| window.strides[side] >= window.kernel[side]) && !(fits(0) && fits(1));
-        if is_patchwork {
-            return self.unfolded(image, weights, &window).map(Some);
+        let covers_image = window.dilations == [1, 1] && (0..2).all(|side| window.strides[side] <= window.kernel[side]);
+        let is_wasteful = inputs < self.row_elements() || window.strides.iter().any(|&stride| stride > MAX_STRIDE);
+        if covers_image
+            && is_wasteful
+            && window.strides != [1, 1]
+            && window.pad_before.iter().all(|pad| pad.bounds().0 >= 0)
+        {
+            (image, weights, window) = self.fold_strides(image, weights, &window)?;
+            return self.conv(image, weights, &window);
         }
         if !(fits(0) && fits(1)) {
             return Ok(None);
         }
-        if inputs < self.row_elements() && window.kernel[1] > 1 {
+        if inputs * window.kernel[1] * self.dtype.size() <= STEP_BYTES && window.kernel[1] > 1 {
             (image, weights, window) = self.unfold_width(image, weights, &window)?;
         }
         let (image, weights) =
             (self.rows(image)?, self.columns(weights, 1.into(), window.kernel[0] * window.kernel[1])?);
-        self.graph.add(Op::Packed(Packed::TensorConv { window, channels }), &[image, weights]).map(Some)
+        self.contract([image, weights], |splits| Packed::TensorConv { window: window.clone(), channels, splits })
+            .map(Some)
     }
 
-    /// A convolution whose windows do not overlap, as a product over a copy of them.
-    fn unfolded(&mut self, image: NodeId, weights: NodeId, window: &Window) -> Result<NodeId> {
-        let image = narrow(self.graph, image, self.dtype)?;
-        let across = self.taps_along(image, window, 1, window.kernel[1])?;
-        let both = self.taps_along(across, window, 0, window.kernel[0])?;
-        let windows = self.graph.transpose(both, &[0, 1, 3, 2, 4, 5])?;
-        let (shape, channels) = (self.graph.shape(windows).to_vec(), self.graph.shape(weights)[3].clone());
-        let depth = element_count(&shape[3..]);
-        let rows = self.graph.reshape(windows, [&shape[..3], std::slice::from_ref(&depth)].concat())?;
-        let matrix = self.graph.reshape(weights, vec![1.into(), 1.into(), depth, channels])?;
-        self.matmul(rows, matrix)
+    /// Where there are too few tiles to fill the device, long sums are split. Adding up the parts is elementwise work,
+    /// which joins the kernel that comes next.
+    fn contract(&mut self, operands: [NodeId; 2], op: impl Fn(usize) -> Packed) -> Result<NodeId> {
+        let graph = &mut *self.graph;
+        let whole = graph.add(Op::Packed(op(1)), &operands)?;
+        let shape = graph.shape(whole).to_vec();
+        let splits = splits(self.gpu, &element_count(&shape[..shape.len() - 1]), graph.shape(operands[1]), self.dtype);
+        if splits == 1 {
+            return Ok(whole);
+        }
+        let parts = graph.add(Op::Packed(op(splits)), &operands)?;
+        let mut sum = None;
+        for part in 0..splits {
+            let mut starts = vec![Dim::from(0); shape.len() + 1];
+            starts[0] = part.into();
+            let slice = Op::Slice { steps: vec![1; starts.len()], starts, shape: [&[1.into()], &shape[..]].concat() };
+            let part = graph.add(slice, &[parts])?;
+            let part = graph.reshape(part, shape.clone())?;
+            sum = Some(sum.map_or(Ok(part), |sum| graph.binary(BinaryOp::Add, sum, part))?);
+        }
+        Ok(sum.unwrap_or(whole))
+    }
+
+    /// The same convolution at stride 1, over an image in which each stride's block of pixels is one pixel.
+    fn fold_strides(&mut self, image: NodeId, weights: NodeId, window: &Window) -> Result<(NodeId, NodeId, Window)> {
+        let [tall, wide] = window.strides.map(Dim::from);
+        let kernel = [0, 1].map(|side| window.kernel[side].div_ceil(window.strides[side]));
+        let blocks = [0, 1].map(|side| &window.output[side] + (kernel[side] - 1));
+        let shape = self.graph.shape(image).to_vec();
+        let is_whole = (&tall * &wide * &shape[3]).modulo(self.row_elements()).is(0);
+        let channels = if is_whole { shape[3].clone() } else { shape[3].div_ceil(4) * 4 };
+        let features = &tall * &wide * &channels;
+        // Last comes whichever axis is long enough to copy in vectors.
+        let order = if window.strides[1] >= self.row_elements() { [2, 0, 1] } else { [0, 1, 2] };
+
+        let used = vec![shape[0].clone(), &blocks[0] * &tall, &blocks[1] * &wide, channels.clone()];
+        let before = vec![0.into(), window.pad_before[0].clone(), window.pad_before[1].clone(), 0.into()];
+        let after = (0..4).map(|axis| (&used[axis] - &before[axis] - &shape[axis]).larger(0)).collect();
+        let mut image = self.graph.pad_with_zeros(image, before, after)?;
+        if self.graph.shape(image) != used {
+            image =
+                self.graph.add(Op::Slice { starts: vec![0.into(); 4], steps: vec![1; 4], shape: used }, &[image])?;
+        }
+        let [rows, columns] = blocks;
+        let image = self
+            .graph
+            .reshape(image, [&shape[0], &rows, &tall, &columns, &wide, &channels].map(Dim::clone).to_vec())?;
+        let image = self.graph.transpose(image, &[[0, 1, 3], order.map(|axis| [2, 4, 5][axis])].concat())?;
+        // The cast stays outside the layout work, so that one kernel does it all.
+        let image = self.graph.cast(image, self.dtype)?;
+        let image = self.graph.reshape(image, vec![shape[0].clone(), rows, columns, features.clone()])?;
+
+        let ([height, width], outputs) = (kernel.map(Dim::from), self.graph.shape(weights)[3].clone());
+        let mut weights = weights;
+        for (axis, extent) in [&height * &tall, &width * &wide, channels.clone()].into_iter().enumerate() {
+            weights = self.pad_axis(weights, axis, extent)?;
+        }
+        let weights = self
+            .graph
+            .reshape(weights, [&height, &tall, &width, &wide, &channels, &outputs].map(Dim::clone).to_vec())?;
+        let weights =
+            self.graph.transpose(weights, &[&[0, 2], &order.map(|axis| [1, 3, 4][axis])[..], &[5]].concat())?;
+        let weights = self.graph.reshape(weights, vec![height, width, features, outputs])?;
+        let folded = Window { kernel, strides: [1; 2], pad_before: Default::default(), ..window.clone() };
+        Ok((image, weights, folded))
     }
 
     /// Few channels would leave most of each step empty, so a row of the window's taps becomes the channels.
     fn unfold_width(&mut self, image: NodeId, weights: NodeId, window: &Window) -> Result<(NodeId, NodeId, Window)> {
         let inputs = self.graph.shape(image)[3].as_usize().unwrap_or(1);
         let taps = (window.kernel[1]..).find(|taps| (taps * inputs).is_multiple_of(self.row_elements())).unwrap_or(1);
-        let unfolded = self.taps_along(image, window, 1, taps)?;
+        let unfolded = self.row_taps(image, window, taps)?;
         let shape = [&self.graph.shape(unfolded)[..3], &[(taps * inputs).into()]].concat();
         let image = self.graph.reshape(unfolded, shape)?;
 
@@ -130,25 +210,25 @@ impl Packer<'_> {
         Ok((image, weights, tall))
     }
 
-    /// Replaces one side of an image by `[outputs, taps]`. Padding, and taps past the window's own, are zero.
-    fn taps_along(&mut self, image: NodeId, window: &Window, side: usize, taps: usize) -> Result<NodeId> {
+    /// Replaces an image's width by `[outputs, taps]`. Padding, and taps past the window's own, are zero.
+    fn row_taps(&mut self, image: NodeId, window: &Window, taps: usize) -> Result<NodeId> {
         let graph = &mut *self.graph;
         let offset = |tap: usize| {
-            if tap < window.kernel[side] {
-                Dim::from(tap * window.dilations[side]) - &window.pad_before[side]
+            if tap < window.kernel[1] {
+                Dim::from(tap * window.dilations[1]) - &window.pad_before[1]
             } else {
                 (i64::MIN / 2).into()
             }
         };
         let offsets = graph.add(Op::Dims { shape: vec![taps], values: (0..taps).map(offset).collect() }, &[])?;
         let (outputs, stride) = (
-            graph.add(Op::Iota(window.output[side].clone()), &[])?,
-            graph.constant(Tensor::scalar(window.strides[side] as i64))?,
+            graph.add(Op::Iota(window.output[1].clone()), &[])?,
+            graph.constant(Tensor::scalar(window.strides[1] as i64))?,
         );
         let starts = graph.binary(BinaryOp::Mul, outputs, stride)?;
-        let starts = graph.reshape(starts, vec![window.output[side].clone(), 1.into()])?;
+        let starts = graph.reshape(starts, vec![window.output[1].clone(), 1.into()])?;
         let positions = graph.binary(BinaryOp::Add, starts, offsets)?;
-        graph.add(Op::Gather { axis: 1 + side }, &[image, positions])
+        graph.add(Op::Gather { axis: 2 }, &[image, positions])
     }
 
     fn attention(&mut self, op: Packed, inputs: &[NodeId]) -> Result<Option<NodeId>> {

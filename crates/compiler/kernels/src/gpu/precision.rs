@@ -41,7 +41,7 @@ pub(super) fn store_once(graph: &Graph, dtype: DType) -> Result<Graph> {
     let uses = graph.use_counts();
     let casts = graph.ids().filter(|&id| uses[id.index()] > 0 && graph[id].op == Op::Cast(dtype));
     let mut narrowed: HashSet<_> = casts.map(|id| graph[id].inputs[0]).collect();
-    narrowed.retain(|&id| graph.dtype(id) == DType::F32 && graph.as_constant(id).is_none());
+    narrowed.retain(|&id| graph.dtype(id) == DType::F32 && !matches!(graph[id].op, Op::Constant(_) | Op::Input(_)));
     for output in &graph.outputs {
         narrowed.remove(&crate::fusion::behind_reshapes(graph, output.node));
     }

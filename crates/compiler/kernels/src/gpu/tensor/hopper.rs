@@ -14,13 +14,20 @@ const WARP: usize = 32;
 const WARPGROUP: usize = 4 * WARP;
 const WARPGROUP_ROWS: usize = 64;
 /// A stage holds this many bytes of each row: the width of the swizzle, and four `wgmma` steps.
-const ROW_BYTES: usize = 128;
+pub(super) const ROW_BYTES: usize = 128;
 const BARRIER_BYTES: usize = 8;
 /// Steps of weights asked into L2 while the kernel before is still running.
 const EARLY_STEPS: usize = 24;
+const MIN_SAVED_STEPS: usize = 16;
+const MAX_STAGES: usize = 8;
 
-fn knob(name: &str, default: usize) -> usize {
-    std::env::var(name).ok().and_then(|value| value.parse().ok()).unwrap_or(default)
+/// Splitting must save more steps than adding up the parts costs.
+pub(super) fn splits(gpu: &Gpu, rows: usize, columns: usize, steps: usize) -> usize {
+    let tiles = rows.div_ceil(WARPGROUP_ROWS) * columns / COLUMN_GROUP;
+    let pays = |&splits: &usize| {
+        steps.is_multiple_of(splits) && tiles * splits <= gpu.processors && steps - steps / splits >= MIN_SAVED_STEPS
+    };
+    (2..=8).rev().find(pays).unwrap_or(1)
 }
 
 #[derive(Clone, Copy)]
@@ -35,28 +42,25 @@ struct Tiling {
 impl Tiling {
     fn choose(gpu: &Gpu, problem: &Problem, steps: usize) -> Tiling {
         let (rows, columns, batches) =
-            (typical(&problem.rows), typical(&problem.stored_columns), typical(&problem.batches));
+            (typical(&problem.rows), typical(&problem.stored_columns), typical(&problem.batches) * problem.splits);
         let tiles = |(height, width): (usize, usize)| batches * rows.div_ceil(height) * columns.div_ceil(width);
         // In cycles on one processor. A step is bound by the tensor cores or by the bytes that it draws from L2.
         let cost = |&(height, width): &(usize, usize)| {
             let step = (height * width / 64).max((height + width) * ROW_BYTES / 48);
-            let finish = height * width / if width == 256 { 6 } else { 12 };
+            let finish = height * width / if width > 128 { 6 } else { 12 };
             tiles((height, width)).div_ceil(gpu.processors) * (steps * step + finish)
         };
-        let shapes = [(128, 256), (128, 128), (128, 64), (64, 128), (64, 64), (64, 32)];
-        let (height, width) =
-            shapes.get(knob("TS", 9)).copied().or(shapes.into_iter().min_by_key(cost)).unwrap_or((64, 32));
-        let count = tiles((height, width));
-        // Narrower tiles leave room for a second block, which multiplies while the first finishes.
-        let is_persistent = width == 256 || knob("PE", 0) == 1;
-        let room = if is_persistent || (count <= gpu.processors && knob("FU", 0) == 1) {
-            gpu.shared_bytes
-        } else {
-            gpu.shared_bytes / knob("OC", 2) - 1024
-        };
-        let most = (room - 256) / ((height + width) * ROW_BYTES);
-        let stages = if is_persistent { most } else { most.min(steps) }.clamp(2, 8);
-        Tiling { rows: height, columns: width, stages, is_persistent }
+        // Short sums with a residual are all waiting on memory, which several small blocks on a processor hide best.
+        let last = problem.group.result.shape.len() - 1;
+        let reads_rows = problem.group.result.linears().any(|at| at.strides[..last].iter().any(|stride| !stride.is(0)));
+        if steps <= 2 && reads_rows && tiles((128, 64)) > gpu.processors {
+            return Tiling { rows: 128, columns: 64, stages: 2, is_persistent: false };
+        }
+        let shapes = [(128, 256), (128, 128), (128, 64), (64, 128), (64, 64), (64, 32), (128, 192)];
+        let (height, width) = shapes.into_iter().min_by_key(cost).unwrap_or((64, 32));
+        let room = gpu.shared_bytes / ((height + width) * ROW_BYTES + 2 * BARRIER_BYTES);
+        let needed = steps * tiles((height, width)).div_ceil(gpu.processors);
+        Tiling { rows: height, columns: width, stages: room.min(needed).clamp(2, MAX_STAGES), is_persistent: true }
     }
 
     fn stage_bytes(self) -> usize {
@@ -75,12 +79,14 @@ struct Block<'a, 'b> {
     /// Channels in a step, and steps in a tap.
     step_channels: usize,
     tap_steps: Dim,
+    /// In one tile.
+    steps: Dim,
     tiles: Dim,
     /// How far apart this block's tiles are.
     stride: Option<usize>,
 }
 
-/// A tile's batch, first row and first column.
+/// A tile's batch or split, first row and first column.
 type Corner<'b> = [Val<'b>; 3];
 
 /// A thread's place in the ring, and the parity of its lap.
@@ -92,11 +98,15 @@ struct Cursor<'b> {
 pub(super) fn write(b: &Builder, gpu: &Gpu, problem: &Problem) -> Written {
     let step_channels = ROW_BYTES / problem.dtype.size();
     let tap_steps = problem.channels.div_ceil(step_channels);
-    let tiling = Tiling::choose(gpu, problem, typical(&tap_steps) * problem.taps);
-    let tiles = &problem.batches * problem.rows.div_ceil(tiling.rows) * problem.stored_columns.div_ceil(tiling.columns);
+    let steps = (&tap_steps * problem.taps).div_floor(problem.splits);
+    let tiling = Tiling::choose(gpu, problem, typical(&steps));
+    let tiles = &problem.batches
+        * problem.splits
+        * problem.rows.div_ceil(tiling.rows)
+        * problem.stored_columns.div_ceil(tiling.columns);
     let tasks = if tiling.is_persistent { tiles.smaller(gpu.processors) } else { tiles.clone() };
     let stride = tiling.is_persistent.then_some(gpu.processors);
-    let block = Block { b, problem, tiling, step_channels, tap_steps, tiles, stride };
+    let block = Block { b, problem, tiling, step_channels, tap_steps, steps, tiles, stride };
 
     let is_producer = b.thread().equals(tiling.consumers());
     b.when(is_producer, || block.prepare());
@@ -166,9 +176,9 @@ impl<'b> Block<'_, 'b> {
         b.when(b.index(&self.tap_steps).greater(0), || b.ptx("prefetch.tensormap [%0];", &[], &[b.tensor_map(0)]));
         let [batch, row, column] = self.corner(b.task());
         b.when(row.equals(0), || {
-            b.repeat(&(&self.tap_steps * self.problem.taps).smaller(knob("ES", EARLY_STEPS)), |step| {
-                let (tap, part) = div_rem(step, &self.tap_steps);
-                let place = [part * self.step_channels, tap, column, batch].map(|at| at.cast(DType::I32));
+            b.repeat(&self.steps.smaller(EARLY_STEPS), |step| {
+                let [channel, tap, batch] = self.place(batch, step);
+                let place = [channel, tap, column, batch].map(|at| at.cast(DType::I32));
                 let text = "cp.async.bulk.prefetch.tensor.4d.L2.global.tile [%0, {%1, %2, %3, %4}];";
                 b.ptx(text, &[], &[&[b.tensor_map(1)], &place[..]].concat());
             });
@@ -185,30 +195,37 @@ impl<'b> Block<'_, 'b> {
                 let (image, y) = div_rem(rest, &window.output[0]);
                 [x * window.strides[1] - &window.pad_before[1], y * window.strides[0] - &window.pad_before[0], image]
             });
-            b.repeat(problem.taps, |tap| {
-                b.step_by(0, &problem.channels, self.step_channels, |channel| {
-                    let stage = cursor.stage.get();
-                    cursor.wait(self.empty(stage));
-                    let expect =
-                        format!("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], {};", self.tiling.stage_bytes());
-                    b.ptx(&expect, &[], &[self.full(stage)]);
-                    match problem.window.zip(origin) {
-                        None => self.copy(stage, 0, &[channel, row, batch], &[]),
-                        Some((window, [x, y, image])) => {
-                            let (tap_y, tap_x) = div_rem(tap, window.kernel[1]);
-                            self.copy(
-                                stage,
-                                0,
-                                &[channel, x, y, image],
-                                &[tap_x * window.dilations[1], tap_y * window.dilations[0]],
-                            );
-                        }
+            b.repeat(&self.steps, |step| {
+                let [channel, tap, batch] = self.place(batch, step);
+                let stage = cursor.stage.get();
+                cursor.wait(self.empty(stage));
+                let expect =
+                    format!("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], {};", self.tiling.stage_bytes());
+                b.ptx(&expect, &[], &[self.full(stage)]);
+                match problem.window.zip(origin) {
+                    None => self.copy(stage, 0, &[channel, row, batch], &[]),
+                    Some((window, [x, y, image])) => {
+                        let (tap_y, tap_x) = div_rem(tap, window.kernel[1]);
+                        self.copy(
+                            stage,
+                            0,
+                            &[channel, x, y, image],
+                            &[tap_x * window.dilations[1], tap_y * window.dilations[0]],
+                        );
                     }
-                    self.copy(stage, 1, &[channel, tap, column, batch], &[]);
-                    cursor.advance(self.tiling.stages);
-                });
+                }
+                self.copy(stage, 1, &[channel, tap, column, batch], &[]);
+                cursor.advance(self.tiling.stages);
             });
         });
+    }
+
+    /// The first channel, the tap and the operands' batch for a step of a tile in the result's `batch`.
+    fn place(&self, batch: Val<'b>, step: Val<'b>) -> [Val<'b>; 3] {
+        let (batch, split) = div_rem(batch, self.problem.splits);
+        let step = split * &self.steps + step;
+        let (tap, part) = if self.problem.taps == 1 { (self.b.int(0), step) } else { div_rem(step, &self.tap_steps) };
+        [part * self.step_channels, tap, batch]
     }
 
     /// Starts the copy of one side of a stage. With a `tap`, `place` is where the first window starts.
@@ -238,7 +255,7 @@ impl<'b> Block<'_, 'b> {
         let (warp, lane) = div_rem(b.thread(), WARP);
         let left = descriptor(b.scratch().offset(div_rem(warp, 4).0 * (WARPGROUP_ROWS * ROW_BYTES), DType::U8));
         let right = descriptor(b.scratch().offset(tiling.rows * ROW_BYTES, DType::U8));
-        let (cursor, steps) = (Cursor::new(b, 0), &self.tap_steps * self.problem.taps);
+        let cursor = Cursor::new(b, 0);
         self.for_tiles(|[batch, row, column]| {
             let sums = b.cell(b.bits(Type::vector(DType::F32, tiling.columns / 2), 0));
             let last = b.cell(b.int(-1));
@@ -248,7 +265,7 @@ impl<'b> Block<'_, 'b> {
                     b.ptx("mbarrier.arrive.shared::cta.b64 _, [%0];", &[], &[self.empty(last.get())]);
                 });
             };
-            b.repeat(&steps, |_| {
+            b.repeat(&self.steps, |_| {
                 let stage = cursor.stage.get();
                 cursor.wait(self.full(stage));
                 let shift = stage * (tiling.stage_bytes() >> 4);

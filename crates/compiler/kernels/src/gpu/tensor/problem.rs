@@ -12,6 +12,7 @@ use crate::template::site::Site;
 /// one thread are neighbours: stored column `8j + 2q + e` of a group is its true column `8q + 2j + e`.
 pub(in crate::gpu) const COLUMN_GROUP: usize = 32;
 const THREAD_COLUMNS: usize = 8;
+const GROUPS_IN_FLIGHT: usize = 4;
 
 /// Both sides are dense, of one type, and start on 16 bytes, as does each of their rows.
 pub(super) struct Problem<'a> {
@@ -24,6 +25,8 @@ pub(super) struct Problem<'a> {
     pub right: View,
     pub window: Option<&'a Window>,
     pub batches: Dim,
+    /// Parts of each sum, which are finished as if they were batches. Only one batch is ever split.
+    pub splits: usize,
     pub rows: Dim,
     pub columns: Dim,
     /// Whole groups, padded with zeros.
@@ -37,9 +40,10 @@ pub(super) struct Problem<'a> {
 impl<'a> Problem<'a> {
     pub(super) fn new(group: &'a Group, anchor: &'a Anchor) -> Problem<'a> {
         let (left, right) = (anchor.operands[0].view(), anchor.operands[1].view());
-        let window = match &anchor.op {
-            Op::Packed(Packed::TensorConv { window, .. }) => Some(window),
-            _ => None,
+        let (window, splits) = match anchor.op {
+            Op::Packed(Packed::TensorConv { ref window, splits, .. }) => (Some(window), splits),
+            Op::Packed(Packed::TensorMatMul { splits, .. }) => (None, splits),
+            ref other => unreachable!("{other:?} is not for the tensor cores"),
         };
         let (shape, last) = (&group.result.shape, group.result.shape.len() - 1);
         let runs = merge_axes(shape, 0..last, group.result.linears().chain([&group.destination]));
@@ -47,7 +51,8 @@ impl<'a> Problem<'a> {
         Problem {
             group,
             dtype: anchor.operands[0].dtype(),
-            rows: total(&runs).div_floor(&batches),
+            rows: total(&runs).div_floor(&batches * splits),
+            splits,
             columns: shape[last].clone(),
             taps: window.map_or(1, |window| window.kernel[0] * window.kernel[1]),
             left,
@@ -66,7 +71,8 @@ impl<'a> Problem<'a> {
 
     /// Finishes and stores one thread's sums for one row, unless they lie outside the result.
     ///
-    /// `sums` holds eight lanes for each group of columns from `first_column`, a multiple of their width, in the order that they are stored;
+    /// `sums` holds eight lanes for each group of columns from `first_column`, a multiple of their width, in the
+    /// order that they are stored;
     /// `quad_lane` is the thread's number modulo 4.
     pub(super) fn finish_row<'b>(
         &self,
@@ -77,18 +83,26 @@ impl<'a> Problem<'a> {
         sums: &[Val<'b>],
     ) {
         let (b, axis) = (row.builder, self.group.result.shape.len() - 1);
-        // Without a test between them, a row's loads are all in flight at once.
         let is_whole = self.columns.modulo(sums.len() * COLUMN_GROUP).is(0);
         b.when(row.less(&self.rows), || {
             let point = unflatten(&vec![b.int(0); axis + 1], &self.runs, batch * &self.rows + row);
-            for (position, &sum) in sums.iter().enumerate() {
+            let site = |position: usize| {
                 let column = first_column + position * COLUMN_GROUP + quad_lane * THREAD_COLUMNS;
                 let lanes = match self.columns.modulo(THREAD_COLUMNS).is(0) {
                     true => Lanes::all(THREAD_COLUMNS),
                     false => Lanes::first(THREAD_COLUMNS, b.index(&self.columns) - column),
                 };
                 let is_inside = if is_whole { b.boolean(true) } else { column.less(&self.columns) };
-                b.when(is_inside, || Site::along(&point, axis, column, lanes).finish(self.group, Some(sum)));
+                (Site::along(&point, axis, column, lanes), is_inside)
+            };
+            // A load that follows a store to the same buffer would have to wait for it.
+            for (chunk, sums) in sums.chunks(GROUPS_IN_FLIGHT).enumerate() {
+                let sites: Vec<_> = (0..sums.len()).map(|position| site(chunk * GROUPS_IN_FLIGHT + position)).collect();
+                let fetched: Vec<_> =
+                    sites.iter().map(|(site, is_inside)| site.fetch(&self.group.result, *is_inside)).collect();
+                for (((site, is_inside), fetched), &sum) in sites.iter().zip(&fetched).zip(sums) {
+                    b.when(*is_inside, || site.finish_fetched(self.group, Some(sum), fetched));
+                }
             }
         });
     }
