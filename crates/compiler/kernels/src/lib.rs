@@ -4,6 +4,10 @@
 
 pub mod cpu;
 pub mod fusion;
+pub mod gpu;
+pub mod library;
 mod support;
+mod template;
 
 pub use support::check_support;
+pub use template::Launch;

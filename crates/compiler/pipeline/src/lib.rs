@@ -5,16 +5,38 @@
 mod listing;
 mod schedule;
 
-use kernway_emit::{CODE_ALIGNMENT, Llvm};
+use kernway_base::{GpuLevel, GpuRecord, Isa};
+use kernway_emit::{CODE_ALIGNMENT, Llvm, Nvrtc};
 use kernway_graph::Graph;
-pub use kernway_kernels::cpu::Cpu as Target;
-use kernway_kernels::{check_support, cpu};
+pub use kernway_kernels::cpu::Cpu;
+pub use kernway_kernels::gpu::Gpu;
+use kernway_kernels::{check_support, cpu, gpu};
 use kernway_kir::Kernel;
 use kernway_module::Program;
-use kernway_module::plan::{self, Plan};
+use kernway_module::plan;
 use kernway_passes::{fold_constants, optimize};
 use rayon::prelude::*;
 pub use schedule::Schedule;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Target {
+    Cpu(Cpu),
+    Gpu(Gpu),
+}
+
+impl Target {
+    pub fn isa(&self) -> Isa {
+        match self {
+            Target::Cpu(cpu) => Isa::Cpu(cpu.level),
+            Target::Gpu(gpu) => Isa::Gpu(gpu.level),
+        }
+    }
+}
+
+/// What the environment asks [`Gpu::avoids_wgmma`] to be.
+pub fn avoids_wgmma() -> bool {
+    std::env::var_os("KERNWAY_TENSOR_CORES").is_some_and(|choice| choice == "warp")
+}
 
 /// A point in the compiler at which its state can be printed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -26,6 +48,9 @@ pub enum Stage {
     Kir,
     Llvm,
     Asm,
+    /// CUDA or OpenCL C.
+    Source,
+    Ptx,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -34,20 +59,22 @@ pub enum Error {
     Graph(#[from] kernway_graph::Error),
     #[error(transparent)]
     Emit(#[from] kernway_emit::Error),
+    #[error("compiling for {kind} does not go through that stage\n  to see its code, ask for {stages}")]
+    NoSuchStage { kind: &'static str, stages: &'static str },
 }
 
-/// The LLVM in use.
-pub struct LlvmInfo {
+/// The LLVM or NVRTC in use.
+pub struct LibraryInfo {
     pub path: std::path::PathBuf,
     pub version: String,
 }
 
 /// Compiles `graph`, telling `progress` of each long step as it starts.
 pub fn compile(graph: Graph, target: &Target, progress: &(dyn Fn(&str) + Sync)) -> Result<Program, Error> {
-    let Schedule { mut plan, kernels, weights } = schedule(graph, target, progress)?;
-    progress(&format!("compiling {} kernels", kernels.len()));
-    let code = machine_code(&kernels, target, &mut plan)?;
-    Ok(Program { target: target.level, plan, code, weights })
+    let schedule = schedule(graph, target, progress)?;
+    progress(&format!("compiling {} kernels", schedule.kernels.len()));
+    let (code, kernels) = machine_code(&schedule, target)?;
+    Ok(Program { target: target.isa(), plan: plan::Plan { kernels, ..schedule.plan }, code, weights: schedule.weights })
 }
 
 /// Everything but the machine code: the kernels are left as IR.
@@ -61,18 +88,28 @@ pub fn schedule(graph: Graph, target: &Target, progress: &(dyn Fn(&str) + Sync))
 
 /// The compiler's state after `stage`, as text.
 pub fn emit(graph: Graph, target: &Target, stage: Stage) -> Result<String, Error> {
-    let each_kernel = |graph, print: &(dyn Fn(&Kernel) -> kernway_emit::Result<String> + Sync)| {
-        let texts: Result<Vec<_>, _> = schedule(graph, target, &|_| ())?.kernels.par_iter().map(print).collect();
+    let each_kernel = |graph, print: &(dyn Fn(&Kernel, usize) -> kernway_emit::Result<String> + Sync)| {
+        let Schedule { plan, kernels, .. } = schedule(graph, target, &|_| ())?;
+        let texts: Result<Vec<_>, _> = kernels.par_iter().map(|kernel| print(kernel, plan.symbols.len())).collect();
         Ok(texts?.join("\n"))
     };
-    match stage {
-        Stage::Graph => Ok(graph.to_string()),
-        Stage::Optimized => Ok(optimize(graph)?.to_string()),
-        Stage::Packed => Ok(pack(optimize(graph)?, target)?.to_string()),
-        Stage::Plan => Ok(listing::describe(&schedule(graph, target, &|_| ())?)),
-        Stage::Kir => each_kernel(graph, &|kernel| Ok(kernel.to_string())),
-        Stage::Llvm => each_kernel(graph, &|kernel| Ok(kernway_emit::print_llvm_ir(kernel, target.level))),
-        Stage::Asm => each_kernel(graph, &|kernel| kernway_emit::assembly(kernel, target.level)),
+    match (stage, target.isa()) {
+        (Stage::Graph, _) => Ok(graph.to_string()),
+        (Stage::Optimized, _) => Ok(optimize(graph)?.to_string()),
+        (Stage::Packed, _) => Ok(pack(optimize(graph)?, target)?.to_string()),
+        (Stage::Plan, _) => Ok(listing::describe(&schedule(graph, target, &|_| ())?)),
+        (Stage::Kir, _) => each_kernel(graph, &|kernel, _| Ok(kernel.to_string())),
+        (Stage::Llvm, Isa::Cpu(level)) => each_kernel(graph, &|kernel, _| kernway_emit::print_llvm_ir(kernel, level)),
+        (Stage::Asm, Isa::Cpu(level)) => each_kernel(graph, &|kernel, _| kernway_emit::assembly(kernel, level)),
+        (Stage::Source, Isa::Gpu(level)) => {
+            each_kernel(graph, &|kernel, symbols| kernway_emit::print_source(kernel, level, symbols))
+        }
+        (Stage::Ptx, Isa::Gpu(GpuLevel::Cuda(capability))) => {
+            each_kernel(graph, &|kernel, symbols| kernway_emit::ptx(kernel, capability, symbols))
+        }
+        (_, Isa::Cpu(_)) => Err(Error::NoSuchStage { kind: "a CPU", stages: "`llvm` or `asm`" }),
+        (_, Isa::Gpu(GpuLevel::Cuda(_))) => Err(Error::NoSuchStage { kind: "CUDA", stages: "`source` or `ptx`" }),
+        (_, Isa::Gpu(GpuLevel::OpenCl)) => Err(Error::NoSuchStage { kind: "OpenCL", stages: "`source`" }),
     }
 }
 
@@ -82,25 +119,43 @@ pub fn check(graph: Graph) -> Result<(), Error> {
 }
 
 /// Opens LLVM; the error says where it was sought and how to get it.
-pub fn llvm() -> Result<LlvmInfo, Error> {
+pub fn llvm() -> Result<LibraryInfo, Error> {
     let llvm = Llvm::get()?;
     let version = llvm.version.map_or("15 or older".into(), |[major, minor, patch]| format!("{major}.{minor}.{patch}"));
-    Ok(LlvmInfo { path: llvm.path.clone(), version })
+    Ok(LibraryInfo { path: llvm.path.clone(), version })
+}
+
+/// Opens NVRTC; the error says where it was sought and how to get it.
+pub fn nvrtc() -> Result<LibraryInfo, Error> {
+    let Nvrtc { path, version: [major, minor], .. } = Nvrtc::get()?;
+    Ok(LibraryInfo { path: path.clone(), version: format!("{major}.{minor}") })
 }
 
 fn pack(graph: Graph, target: &Target) -> Result<Graph, Error> {
     check_support(&graph)?;
-    Ok(fold_constants(cpu::pack(&graph, target)?)?)
+    let packed = match target {
+        Target::Cpu(cpu) => cpu::pack(&graph, cpu)?,
+        Target::Gpu(gpu) => gpu::pack(&graph, gpu)?,
+    };
+    Ok(fold_constants(packed)?)
 }
 
-fn machine_code(kernels: &[Kernel], target: &Target, plan: &mut Plan) -> Result<Vec<u8>, Error> {
-    let compile = |kernel| kernway_emit::machine_code(kernel, target.level);
-    let pieces: Vec<_> = kernels.par_iter().with_max_len(1).map(compile).collect::<Result<_, _>>()?;
-    let mut code = Vec::new();
-    for (kernel, piece) in kernels.iter().zip(pieces) {
+/// The code, and where in it each kernel and library call starts.
+fn machine_code(schedule: &Schedule, target: &Target) -> Result<(Vec<u8>, Vec<plan::Kernel>), Error> {
+    let encode = |record: GpuRecord| postcard::to_stdvec(&record).expect("every list in a record has a known length");
+    let compile = |kernel| match target {
+        Target::Cpu(cpu) => kernway_emit::machine_code(kernel, cpu.level),
+        Target::Gpu(gpu) => {
+            kernway_emit::gpu_kernel(kernel, gpu.level, schedule.plan.symbols.len()).map(GpuRecord::Kernel).map(encode)
+        }
+    };
+    let mut pieces: Vec<_> = schedule.kernels.par_iter().with_max_len(1).map(compile).collect::<Result<_, _>>()?;
+    pieces.extend(schedule.calls.iter().map(|call| encode(GpuRecord::Library(call.clone().into()))));
+    let (mut code, mut entries) = (Vec::new(), Vec::new());
+    for (position, piece) in (0..).zip(pieces) {
         code.resize(code.len().next_multiple_of(CODE_ALIGNMENT), 0);
-        plan.kernels.push(plan::Kernel { name: kernel.name.clone(), offset: code.len() as u64 });
+        entries.push(plan::Kernel { name: schedule.name(position), offset: code.len() as u64 });
         code.extend(piece);
     }
-    Ok(code)
+    Ok((code, entries))
 }

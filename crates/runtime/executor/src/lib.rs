@@ -10,10 +10,10 @@ mod lane;
 use std::borrow::Borrow;
 use std::fmt;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 pub use error::Error;
-use kernway_base::{CpuLevel, Tensor};
+use kernway_base::{Isa, Tensor};
 use kernway_device::{Device, EntryPoint, Executable, Image, SharedBytes};
 use kernway_module::Module;
 use kernway_module::plan::{Plan, Port};
@@ -22,7 +22,7 @@ use lane::Lane;
 
 /// A module loaded on a device. Any number of threads can run it at once.
 pub struct Executor {
-    target: CpuLevel,
+    target: Isa,
     plan: Plan,
     executable: Box<dyn Executable>,
     /// A stack, so that a lone caller always gets the same, warm memory.
@@ -48,7 +48,8 @@ impl Executor {
     pub fn load(module: &Module, device: &dyn Device) -> Result<Executor, Error> {
         let runnable = device.targets();
         let programs = module.programs();
-        let best = runnable.iter().find_map(|name| programs.iter().find(|program| program.target.name() == name));
+        let mut wanted = runnable.iter().filter_map(|name| Isa::parse(name));
+        let best = wanted.find_map(|target| programs.iter().find(|program| program.target == target));
         let Some(program) = best else {
             let known = programs.iter().map(|program| program.target.to_string());
             let compiled = known.chain(module.unknown_targets().iter().cloned()).collect();
@@ -63,7 +64,7 @@ impl Executor {
     }
 
     /// The target that was chosen.
-    pub fn target(&self) -> CpuLevel {
+    pub fn target(&self) -> Isa {
         self.target
     }
 
@@ -117,6 +118,26 @@ impl Executor {
                 time,
             });
             Ok(profiles.collect())
+        })
+    }
+
+    /// Runs the model once, then repeats that for `seconds`, at least once, with the inputs and outputs left on the
+    /// device. Returns the time of each repeat, from its launch until the host knows that it has ended.
+    pub fn time_on_device(
+        &self,
+        inputs: &[(impl AsRef<str>, impl Borrow<Tensor>)],
+        seconds: f64,
+    ) -> Result<Vec<Duration>, Error> {
+        self.with_lane(|lane| {
+            let (mut outputs, mut times) = (Vec::new(), Vec::new());
+            lane.run(&self.plan, inputs, &mut outputs, None)?;
+            let started = Instant::now();
+            while times.is_empty() || started.elapsed().as_secs_f64() < seconds {
+                let launched = Instant::now();
+                lane.repeat(inputs, &mut outputs)?;
+                times.push(launched.elapsed());
+            }
+            Ok(times)
         })
     }
 

@@ -6,11 +6,12 @@
 use kernway_base::{DType::F32, Dim};
 use kernway_kir::{Builder, Cache, Type, Val};
 
-use super::loops::{CHAINS, LINE_FLOATS, Lanes, Shares, div_rem, for_vectors, unrolled};
-use super::site::Site;
 use super::tile::{RowTiles, SCALAR, Tile};
-use super::{Cpu, Launch, math, typical};
+use super::{Cpu, Launch, typical};
 use crate::fusion::{Formula, Group, View};
+use crate::template::loops::{CHAINS, LINE_FLOATS, Lanes, Shares, div_rem, for_vectors, unrolled};
+use crate::template::math;
+use crate::template::site::Site;
 
 const UNROLL: usize = 4;
 /// Enough queries to pay for bringing each chunk of keys and values close.

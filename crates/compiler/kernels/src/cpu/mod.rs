@@ -2,37 +2,26 @@
 
 mod attention;
 mod contraction;
-mod elementwise;
-mod loops;
 mod map;
-mod math;
 mod normalize;
 mod pack;
 mod reduce;
-mod site;
 mod tile;
 mod window;
 mod winograd;
 
-use kernway_base::{CpuCaches, CpuLevel, Dim};
+use kernway_base::{CpuCaches, CpuLevel};
 use kernway_graph::{Op, Packed};
 use kernway_kir::{Builder, Kernel};
 pub use pack::pack;
 
 use crate::fusion::Group;
+use crate::template::{Launch, typical};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Cpu {
     pub level: CpuLevel,
     pub caches: CpuCaches,
-}
-
-/// How a kernel is run.
-#[derive(Debug, Default)]
-pub struct Launch {
-    pub tasks: Dim,
-    pub scratch_bytes: Dim,
-    pub flops: Dim,
 }
 
 /// Writes the kernel for a group of a graph that [`pack`] has prepared.
@@ -66,14 +55,4 @@ pub fn generate(group: &Group, cpu: &Cpu) -> (Kernel, Launch) {
         other => unreachable!("packing leaves no {other:?}"),
     };
     (b.finish(name), launch)
-}
-
-/// A size for cost estimates, taking each free dimension to be of middling size.
-fn typical(size: &Dim) -> usize {
-    let value = match size.symbols().as_slice() {
-        [] => size.as_const(),
-        // Several free dimensions usually include a batch, which is small.
-        symbols @ [.., last] => size.eval(&vec![if symbols.len() == 1 { 128 } else { 16 }; last.0 as usize + 1]),
-    };
-    value.unwrap_or(i64::MAX).clamp(1, 1 << 24) as usize
 }

@@ -5,10 +5,10 @@ use kernway_base::{DType::F32, Dim};
 use kernway_graph::Window;
 use kernway_kir::{Builder, Cache, Operand, Val};
 
-use super::loops::{Batches, LINE_FLOATS, Lanes, div_rem, for_vectors, width_for};
-use super::site::Site;
 use super::{Cpu, Launch};
 use crate::fusion::{Formula, Group};
+use crate::template::loops::{Batches, LINE_FLOATS, Lanes, div_rem, for_vectors, width_for};
+use crate::template::site::Site;
 
 /// Each point of a tile lies in another part of memory, and there are too many for the processor to follow. So they
 /// are visited a whole cache line at a time, and fetched this many floats ahead.

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::ops::Range;
 
-use kernway_base::{Dim, element_count};
+use kernway_base::{DType, Dim, element_count};
 use kernway_graph::{Graph, NodeId, Op, Packed};
 
 /// Bounds the size of a kernel's code, and the depth of recursion over it.
@@ -85,11 +85,12 @@ impl Placement {
     fn can_inline(&self, graph: &Graph, id: NodeId, demand: Demand) -> bool {
         match (&graph[id].op, demand) {
             (Op::Input(_) | Op::Constant(_) | Op::Reshape(_), _) => true,
-            (Op::Concat { .. }, _) | (_, Demand::Dense) => false,
+            (Op::Concat { .. } | Op::Packed(Packed::Library { .. }), _) | (_, Demand::Dense) => false,
             (op, Demand::Once { group, through }) if is_anchor(op) => {
                 through.is_none() && !self.anchors.contains_key(&group)
             }
             (_, Demand::Once { .. }) | (Op::Iota(_) | Op::Dims { .. }, Demand::Repeated) => true,
+            (_, Demand::Repeated) if is_widened(graph, id) => true,
             (Op::Transpose(permutation), Demand::Rows) => {
                 permutation.last().is_none_or(|&last| last + 1 == permutation.len())
             }
@@ -106,6 +107,8 @@ fn demand_on_input(graph: &Graph, id: NodeId, position: usize, demand: Demand) -
         other => other,
     };
     match (&graph[id].op, position) {
+        // The narrow value is the one to store.
+        (Op::Cast(_), _) if is_widened(graph, id) => demand.max(Demand::Repeated),
         (op, _) if op.is_elementwise() && shape == input => demand,
         (Op::Concat { .. }, _) => Demand::Once { group: (id, position), through: None },
         (Op::Reshape(_), _) if split_axes(input, shape).is_none() => Demand::Dense,
@@ -116,6 +119,10 @@ fn demand_on_input(graph: &Graph, id: NodeId, position: usize, demand: Demand) -
         (Op::Reduce { .. } | Op::CumSum { .. } | Op::Softmax | Op::LayerNorm { .. }, _) => reindexed,
         (Op::Packed(Packed::MatMul { .. } | Packed::Conv { .. }), 1)
         | (Op::Packed(Packed::WinogradOutput { .. }), _) => Demand::Dense,
+        (Op::Packed(Packed::TensorMatMul { .. } | Packed::TensorConv { .. }), _) => Demand::Dense,
+        (Op::Packed(Packed::Library { .. }), _) => Demand::Dense,
+        (_, 0) if is_window(graph, id) && is_widened(graph, graph[id].inputs[0]) => Demand::Repeated,
+        (Op::Packed(Packed::TensorAttention { .. }), 3) => Demand::View,
         // Few channels, as in a picture, are read where they lie: reordering them would cost more than it saves.
         (Op::Packed(Packed::Conv { .. }), _) if has_few_channels(input) => Demand::View,
         (Op::Packed(Packed::Attention { .. }), 0 | 1) => Demand::View,
@@ -127,6 +134,19 @@ fn demand_on_input(graph: &Graph, id: NodeId, position: usize, demand: Demand) -
 /// Whether an image has so few channels that a convolution unrolls them all.
 pub(crate) fn has_few_channels(image: &[Dim]) -> bool {
     image[3].as_usize().is_some_and(|channels| channels <= 4)
+}
+
+/// Whether `node` is a pool or a depthwise convolution.
+pub(crate) fn is_window(graph: &Graph, node: NodeId) -> bool {
+    match graph[node].op {
+        Op::Conv { groups, .. } => graph.shape(graph[node].inputs[1])[2..] == [1.into(), groups.into()],
+        ref op => matches!(op, Op::Pool { .. }),
+    }
+}
+
+/// Whether `node` is a 16-bit value read as `f32`, which costs no more than loading it.
+fn is_widened(graph: &Graph, node: NodeId) -> bool {
+    graph[node].op == Op::Cast(DType::F32) && matches!(graph.dtype(graph[node].inputs[0]), DType::F16 | DType::BF16)
 }
 
 fn is_anchor(op: &Op) -> bool {
@@ -144,7 +164,7 @@ fn is_anchor(op: &Op) -> bool {
     )
 }
 
-pub(super) fn behind_reshapes(graph: &Graph, mut node: NodeId) -> NodeId {
+pub(crate) fn behind_reshapes(graph: &Graph, mut node: NodeId) -> NodeId {
     while matches!(graph[node].op, Op::Reshape(_)) {
         node = graph[node].inputs[0];
     }

@@ -5,14 +5,14 @@ use std::collections::HashMap;
 use kernway_base::{CpuCaches, CpuLevel, Dim, Tensor, element_count};
 use kernway_graph::{BinaryOp, NodeId, Op, PoolOp, ReduceOp, UnaryOp, reference};
 use kernway_module::plan::Buffer;
-use kernway_pipeline::{Schedule, Target, schedule};
+use kernway_pipeline::{Cpu, Schedule, Target, schedule};
 
 use crate::support::{Net, noise, relative_error};
 
 /// Read as a float this is NaN, so an element that is used but never written spoils the result.
 const POISON: u8 = 0xff;
 
-fn interpret(Schedule { plan, kernels, weights }: &Schedule, inputs: &[Tensor]) -> Tensor {
+fn interpret(Schedule { plan, kernels, weights, .. }: &Schedule, inputs: &[Tensor]) -> Tensor {
     let mut symbols = vec![0; plan.symbols.len()];
     for (extent, &value) in
         plan.inputs.iter().zip(inputs).flat_map(|(port, input)| port.shape.iter().zip(input.shape()))
@@ -66,7 +66,7 @@ fn check_runs(template: &str, net: &Net, runs: &[&[Tensor]]) {
     let expected: Vec<_> = runs.iter().map(|inputs| reference::run(&net.graph, inputs).unwrap().remove(0)).collect();
     for level in CpuLevel::ALL {
         for caches in [level.typical_caches(), CpuCaches { l1_bytes: 1 << 10, l2_bytes: 8 << 10 }] {
-            let schedule = schedule(net.graph.clone(), &Target { level, caches }, &|_| ()).unwrap();
+            let schedule = schedule(net.graph.clone(), &Target::Cpu(Cpu { level, caches }), &|_| ()).unwrap();
             assert!(
                 schedule.kernels.iter().any(|kernel| kernel.name.starts_with(template)),
                 "{level} has no {template}"

@@ -3,7 +3,9 @@
 mod bounds;
 mod fusion;
 mod instructions;
+mod libraries;
 mod math;
 #[path = "../../../../../tests/skip.rs"]
 mod skip;
 mod support;
+mod tensor_cores;

@@ -124,17 +124,22 @@ fn failed_downloads_are_explained_and_leave_nothing() {
 
 #[test]
 fn one_minilm_module_matches_onnxruntime_at_many_batch_sizes_and_lengths() {
+    check_minilm("cpu", &[(1, 1), (1, 7), (1, 128), (2, 33), (5, 16), (3, 61), (1, 512)]);
+}
+
+/// Compiles the published model once, and runs it at each batch size and length.
+pub fn check_minilm(device: &str, shapes: &[(usize, usize)]) {
     let sandbox = Sandbox::new();
     // Kept between test runs, to download it once.
     let downloads = Path::new(env!("CARGO_TARGET_TMPDIR")).join("huggingface");
-    let compile = sandbox.kernway("compile hf://Xenova/all-MiniLM-L6-v2 -o m.kwm --no-cache");
+    let compile =
+        sandbox.kernway(&format!("compile hf://Xenova/all-MiniLM-L6-v2 -o m.kwm --no-cache --device {device}"));
     let (code, printed) = compile.env("HF_HOME", &downloads).finish();
     if code == Some(1) && is_offline(&printed.err) {
         return skip(&printed.err.replace('\n', " "));
     }
     assert_eq!(code, Some(0), "{}", printed.err);
 
-    let shapes = [(1, 1), (1, 7), (1, 128), (2, 33), (5, 16), (3, 61), (1, 512)];
     sandbox.python(&format!(
         "
         for batch, length in {shapes:?}:
@@ -143,7 +148,8 @@ fn one_minilm_module_matches_onnxruntime_at_many_batch_sizes_and_lengths() {
             np.savez(f'{{batch}}x{{length}}.npz', input_ids=ids * mask, attention_mask=mask * 1, token_type_ids=types)"
     ));
     for (batch, length) in shapes {
-        sandbox.kernway(&format!("run m.kwm --inputs {batch}x{length}.npz -o {batch}x{length}-out.npz")).succeeds();
+        let arrays = format!("--inputs {batch}x{length}.npz -o {batch}x{length}-out.npz");
+        sandbox.kernway(&format!("run m.kwm --device {device} {arrays}")).succeeds();
     }
     sandbox.python(&format!(
         "

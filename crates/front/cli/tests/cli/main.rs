@@ -4,7 +4,9 @@ mod arrays;
 mod bad_input;
 mod cache;
 mod commands;
+mod gpu;
 mod hub;
+mod libraries;
 mod modules;
 mod sandbox;
 #[path = "../../../../../tests/skip.rs"]

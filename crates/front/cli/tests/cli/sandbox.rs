@@ -58,6 +58,8 @@ impl Sandbox {
         let mut command = Command::new(env!("CARGO_BIN_EXE_kernway"));
         command.args(arguments.split_whitespace()).current_dir(&self.folder);
         command.env("XDG_CACHE_HOME", self.path("cache")).env("HF_HOME", self.path("hf"));
+        // PoCL's kernels would go under XDG_CACHE_HOME too, and be built again for each test.
+        command.env("POCL_CACHE_DIR", Path::new(env!("CARGO_TARGET_TMPDIR")).join("pocl"));
         for name in ["KERNWAY_CPU_LEVEL", "KERNWAY_CACHE_MB", "HF_TOKEN"] {
             command.env_remove(name);
         }

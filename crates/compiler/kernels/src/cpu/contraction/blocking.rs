@@ -6,8 +6,8 @@
 use kernway_base::DType;
 
 use super::Contraction;
-use crate::cpu::loops::{LINE_FLOATS, total};
 use crate::cpu::{Cpu, typical};
+use crate::template::loops::{LINE_FLOATS, total};
 
 /// Vector multiply-adds in a task: some 15 microseconds, so that threads finish together.
 const TASK_PRODUCTS: usize = 80_000;

@@ -7,11 +7,11 @@ use kernway_kir::{Builder, Val};
 use super::blocking::Blocking;
 use super::fetch::Fetch;
 use super::{Contraction, Taps};
-use crate::cpu::loops::{CHAINS, LINE_FLOATS, Lanes, div_rem, for_vectors, total, unflatten, unrolled};
-use crate::cpu::site::Site;
 use crate::cpu::tile::{RowTiles, SCALAR, Tile};
 use crate::cpu::{Cpu, Launch};
 use crate::fusion::Term;
+use crate::template::loops::{CHAINS, LINE_FLOATS, Lanes, div_rem, for_vectors, total, unflatten, unrolled};
+use crate::template::site::Site;
 
 const UNROLL: usize = 4;
 /// A sum of at most this many steps is written out in full.

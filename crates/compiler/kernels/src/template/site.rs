@@ -5,16 +5,20 @@ use kernway_kir::{Builder, Cache, Type, Val};
 
 use super::elementwise::{self, Report};
 use super::loops::Lanes;
-use crate::fusion::{Formula, Group, Linear, Term, View};
+use crate::fusion::{Formula, Group, Linear, Term, TermId, View};
 
 /// A place in a kernel's axes, and a vector's worth of elements from there along one of them.
 #[derive(Clone)]
-pub(super) struct Site<'b> {
+pub(crate) struct Site<'b> {
     pub builder: &'b Builder,
     pub point: Vec<Val<'b>>,
     pub axis: usize,
     pub lanes: Lanes<'b>,
 }
+
+/// For each term of a formula, its value if that is already loaded.
+#[derive(Default)]
+pub(crate) struct Fetched<'b>(Vec<Option<Val<'b>>>);
 
 /// A [`Linear`] across the lanes: `base + lane * step + scattered[lane]`.
 struct Spread<'b> {
@@ -25,12 +29,12 @@ struct Spread<'b> {
 
 impl<'b> Site<'b> {
     /// One element.
-    pub(super) fn scalar(builder: &'b Builder, point: Vec<Val<'b>>) -> Site<'b> {
+    pub(crate) fn scalar(builder: &'b Builder, point: Vec<Val<'b>>) -> Site<'b> {
         Site { builder, point, axis: usize::MAX, lanes: Lanes::all(1) }
     }
 
     /// The elements from `position` along `axis`, which may be past the last axis if there is just one lane.
-    pub(super) fn along(point: &[Val<'b>], axis: usize, position: Val<'b>, lanes: Lanes<'b>) -> Site<'b> {
+    pub(crate) fn along(point: &[Val<'b>], axis: usize, position: Val<'b>, lanes: Lanes<'b>) -> Site<'b> {
         let mut point = point.to_vec();
         if let Some(place) = point.get_mut(axis) {
             *place = position;
@@ -39,24 +43,39 @@ impl<'b> Site<'b> {
     }
 
     /// The value of `at` in the first lane, leaving out its indirect part.
-    pub(super) fn position(&self, at: &Linear) -> Val<'b> {
+    pub(crate) fn position(&self, at: &Linear) -> Val<'b> {
         let moving = self.point.iter().zip(&at.strides);
         moving.fold(self.builder.index(&at.offset), |sum, (&position, stride)| sum + position * stride)
     }
 
     /// The address of the first lane's element of an `f32` view.
-    pub(super) fn address(&self, view: &View) -> Val<'b> {
+    pub(crate) fn address(&self, view: &View) -> Val<'b> {
         self.builder.buffer(view.slot).offset(self.position(&view.at), DType::F32)
     }
 
     /// Reads an `f32` view, or gives zero if the scalar `guard` is false.
-    pub(super) fn read(&self, view: &View, guard: Option<Val<'b>>) -> Val<'b> {
+    pub(crate) fn read(&self, view: &View, guard: Option<Val<'b>>) -> Val<'b> {
         self.load(view.slot, DType::F32, self.spread(&view.at, &[]), guard).splat(self.lanes.width)
     }
 
     /// Applies the group's formula to the anchor's result, and stores that.
-    pub(super) fn finish(&self, group: &Group, anchor: Option<Val<'b>>) {
-        let value = self.evaluate(&group.result, anchor);
+    pub(crate) fn finish(&self, group: &Group, anchor: Option<Val<'b>>) {
+        self.finish_fetched(group, anchor, &Fetched::default());
+    }
+
+    /// Starts the loads that [`Site::finish`] would make, if the scalar `guard` holds, so that other work hides them.
+    pub(crate) fn fetch(&self, group: &Group, guard: Val<'b>) -> Fetched<'b> {
+        let load = |(term, dtype): &(Term, DType)| match term {
+            Term::Load { slot, at, guard: None } if at.indirect.is_empty() => {
+                Some(self.load(*slot, *dtype, self.spread(at, &[]), Some(guard)))
+            }
+            _ => None,
+        };
+        Fetched(group.result.terms.iter().map(load).collect())
+    }
+
+    pub(crate) fn finish_fetched(&self, group: &Group, anchor: Option<Val<'b>>, fetched: &Fetched<'b>) {
+        let value = self.compute(&group.result, anchor, None, fetched);
         let address = self.builder.buffer(0).offset(self.position(&group.destination), value.dtype());
         match self.lanes.count.and_then(Val::as_const) {
             // A narrower vector is much faster to store than a masked one on AMD's processors.
@@ -66,7 +85,7 @@ impl<'b> Site<'b> {
     }
 
     /// Asks for the lines that [`Site::finish`] will write, and for those it will read that vary along `axes`.
-    pub(super) fn prefetch(&self, group: &Group, axes: &[usize]) {
+    pub(crate) fn prefetch(&self, group: &Group, axes: &[usize]) {
         let fetch = |slot: usize, at: &Linear, dtype: DType| {
             self.builder.buffer(slot).offset(self.position(at), dtype).prefetch(Cache::L1);
         };
@@ -82,23 +101,40 @@ impl<'b> Site<'b> {
     }
 
     /// Terms that are the same in every lane are computed as scalars.
-    pub(super) fn evaluate(&self, formula: &Formula, anchor: Option<Val<'b>>) -> Val<'b> {
+    pub(crate) fn evaluate(&self, formula: &Formula, anchor: Option<Val<'b>>) -> Val<'b> {
+        self.compute(formula, anchor, None, &Fetched::default())
+    }
+
+    /// Evaluates an operand without a branch. Where the scalar `guard` is false, each of its loads gives zero.
+    pub(crate) fn evaluate_if(&self, operand: &Formula, guard: Val<'b>) -> Val<'b> {
+        self.compute(operand, None, Some(guard).filter(|guard| guard.as_const() != Some(1)), &Fetched::default())
+    }
+
+    fn compute(
+        &self,
+        formula: &Formula,
+        anchor: Option<Val<'b>>,
+        outer: Option<Val<'b>>,
+        fetched: &Fetched<'b>,
+    ) -> Val<'b> {
         let mut values: Vec<Val<'b>> = Vec::with_capacity(formula.terms.len());
         for (term, dtype) in &formula.terms {
+            if let Some(&Some(value)) = fetched.0.get(values.len()) {
+                values.push(value);
+                continue;
+            }
+            let guarded =
+                |own: &Option<TermId>| own.map(|own| values[own]).into_iter().chain(outer).reduce(|x, y| x & y);
             let value = match term {
                 Term::Anchor => anchor.expect("a formula names an anchor only in a group that has one"),
                 Term::Constant(bits) => self.builder.bits(Type::scalar(*dtype), *bits),
                 Term::Index(index) => self.integers(&self.spread(index, &values)),
                 Term::Within { index, extent } => self.integers(&self.spread(index, &values)).within(extent),
-                Term::Load { slot, at, guard } => {
-                    self.load(*slot, *dtype, self.spread(at, &values), guard.map(|guard| values[guard]))
-                }
+                Term::Load { slot, at, guard } => self.load(*slot, *dtype, self.spread(at, &values), guarded(guard)),
                 Term::Apply { op, inputs, check, guard } => {
                     let inputs: Vec<_> = inputs.iter().map(|&input| values[input]).collect();
-                    let report = check.map(|slot| Report {
-                        buffer: self.builder.buffer(slot),
-                        active: self.active(guard.map(|guard| values[guard])),
-                    });
+                    let report = check
+                        .map(|slot| Report { buffer: self.builder.buffer(slot), active: self.active(guarded(guard)) });
                     elementwise::apply(op, &inputs, report)
                 }
             };

@@ -1,0 +1,71 @@
+//! What the GPU drivers share: all that does not depend on the vendor's API.
+
+pub(crate) mod fault;
+pub(crate) mod layout;
+pub(crate) mod library;
+pub(crate) mod queue;
+
+use std::ffi::CString;
+
+use kernway_base::{GpuKernel, GpuLevel, GpuRecord, LibraryCall};
+use kernway_device::{EntryPoint, Error, Result, SharedBytes};
+
+/// A GPU, and the limits that kernels are sized from.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Info {
+    pub name: String,
+    pub level: GpuLevel,
+    /// In one block.
+    pub max_threads: u32,
+    /// The most shared memory that one block can ask for.
+    pub shared_bytes: usize,
+    /// Multiprocessors, or compute units.
+    pub processors: u32,
+    pub memory_bytes: u64,
+}
+
+/// `family` is what comes before the colon in a device's name.
+pub(crate) fn no_such_device(family: &str, index: usize, count: usize, remedy_for_none: &str) -> Error {
+    Error::Unavailable(match count {
+        0 => format!("there is no device {family}:{index}: the driver finds none; {remedy_for_none}"),
+        1 => format!("there is no device {family}:{index}; the only one is {family}:0"),
+        _ => format!("there is no device {family}:{index}; choose from {family}:0 to {family}:{}", count - 1),
+    })
+}
+
+/// A kernel's record, and its name for C.
+pub(crate) fn decode(code: &[u8], entry: &EntryPoint<'_>) -> Result<(GpuKernel, CString)> {
+    match (record(code, entry), CString::new(entry.name)) {
+        (Some(GpuRecord::Kernel(kernel)), Ok(name)) if kernel.threads > 0 && !kernel.image.is_empty() => {
+            Ok((kernel, name))
+        }
+        _ => Err(Error::Refused(format!("kernel {:?} is damaged; compile the model again", entry.name))),
+    }
+}
+
+/// `None` if the entry is anything else.
+pub(crate) fn library_call(code: &[u8], entry: &EntryPoint<'_>) -> Option<Box<LibraryCall>> {
+    match record(code, entry)? {
+        GpuRecord::Library(call) => Some(call),
+        GpuRecord::Kernel(_) => None,
+    }
+}
+
+fn record(code: &[u8], entry: &EntryPoint<'_>) -> Option<GpuRecord> {
+    postcard::from_bytes(code.get(usize::try_from(entry.offset).ok()?..)?).ok()
+}
+
+/// Refuses a kernel whose blocks need more of something than `device` has.
+pub(crate) fn check_limit(kernel: &str, needed: usize, limit: usize, unit: &str, device: &str) -> Result<()> {
+    if needed <= limit {
+        return Ok(());
+    }
+    Err(Error::Refused(format!(
+        "kernel {kernel:?} needs {needed} {unit} in a block, but {device} allows it {limit}; \
+         compile the model again with --device {device}"
+    )))
+}
+
+pub(crate) fn bytes_of(weight: &SharedBytes) -> &[u8] {
+    (**weight).as_ref()
+}
