@@ -63,15 +63,15 @@ impl<'b> Site<'b> {
         self.finish_fetched(group, anchor, &Fetched::default());
     }
 
-    /// Starts the loads that [`Site::finish`] would make, if the scalar `guard` holds, so that other work hides them.
-    pub(crate) fn fetch(&self, group: &Group, guard: Val<'b>) -> Fetched<'b> {
+    /// Starts a formula's plain loads, if the scalar `guard` holds, so that other work hides them.
+    pub(crate) fn fetch(&self, formula: &Formula, guard: Val<'b>) -> Fetched<'b> {
         let load = |(term, dtype): &(Term, DType)| match term {
             Term::Load { slot, at, guard: None } if at.indirect.is_empty() => {
                 Some(self.load(*slot, *dtype, self.spread(at, &[]), Some(guard)))
             }
             _ => None,
         };
-        Fetched(group.result.terms.iter().map(load).collect())
+        Fetched(formula.terms.iter().map(load).collect())
     }
 
     pub(crate) fn finish_fetched(&self, group: &Group, anchor: Option<Val<'b>>, fetched: &Fetched<'b>) {
@@ -107,7 +107,11 @@ impl<'b> Site<'b> {
 
     /// Evaluates an operand without a branch. Where the scalar `guard` is false, each of its loads gives zero.
     pub(crate) fn evaluate_if(&self, operand: &Formula, guard: Val<'b>) -> Val<'b> {
-        self.compute(operand, None, Some(guard).filter(|guard| guard.as_const() != Some(1)), &Fetched::default())
+        self.evaluate_fetched(operand, guard, &Fetched::default())
+    }
+
+    pub(crate) fn evaluate_fetched(&self, operand: &Formula, guard: Val<'b>, fetched: &Fetched<'b>) -> Val<'b> {
+        self.compute(operand, None, Some(guard).filter(|guard| guard.as_const() != Some(1)), fetched)
     }
 
     fn compute(

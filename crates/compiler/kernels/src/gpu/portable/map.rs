@@ -3,7 +3,7 @@
 use kernway_base::Dim;
 use kernway_kir::{Builder, Val};
 
-use super::team::Team;
+use super::team::{Team, lane_of};
 use super::vectors::{Vectors, is_below};
 use super::written;
 use crate::fusion::{Group, Linear, Run, Term, merge_axes};
@@ -17,6 +17,11 @@ pub(super) fn map(b: &Builder, group: &Group, gpu: &Gpu) -> Written {
     let shape = &group.result.shape;
     let mut outer = merge_axes(shape, 0..shape.len(), group.result.linears().chain([&group.destination]));
     let inner = vector_run(&mut outer, group);
+    if let Some(length) = short_row(&inner)
+        && let Some(rows) = outer.pop_if(|run| group.destination.strides[run.axis] == inner.extent)
+    {
+        return map_short_rows(b, group, gpu, &Vectors::new(outer, rows, &[&group.result]), inner.axis, length);
+    }
     let across = take_transposed_run(&mut outer, &inner, group);
     let vectors = Vectors::new(outer, inner, &[&group.result]);
     let origin = vec![b.int(0); shape.len()];
@@ -37,6 +42,26 @@ pub(super) fn map(b: &Builder, group: &Group, gpu: &Gpu) -> Written {
         point[across.axis] = position;
         let vector = sector * per_sector + neighbour;
         b.when(is_below(vector, &per_row, per_sector), || vectors.site_in_row(&point, vector).finish(group, None));
+    })
+}
+
+/// The length of a row that is too short, or too odd, for vectors of its own: a picture's three colours, say.
+fn short_row(inner: &Run) -> Option<usize> {
+    inner.extent.as_usize().filter(|length| matches!(length, 2 | 3 | 5..=7))
+}
+
+/// A thread computes a few whole rows with a lane for each, and stores them as one stretch.
+fn map_short_rows(b: &Builder, group: &Group, gpu: &Gpu, rows: &Vectors, axis: usize, length: usize) -> Written {
+    for_each_thread(b, gpu, &rows.count(), |item| {
+        let first = rows.site(&vec![b.int(0); group.result.shape.len()], item);
+        let column = |position: usize| {
+            let mut site = first.clone();
+            site.point[axis] = b.index(position);
+            site.evaluate(&group.result, None)
+        };
+        let columns: Vec<_> = (0..length).map(column).collect();
+        let stretch: Vec<_> = (0..rows.width * length).map(|at| lane_of(columns[at % length], at / length)).collect();
+        b.buffer(0).offset(first.position(&group.destination), group.result.dtype()).store(b.vector(&stretch), None);
     })
 }
 

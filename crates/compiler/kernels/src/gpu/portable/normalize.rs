@@ -76,7 +76,7 @@ impl<'a, 'b> Row<'a, 'b> {
                 let site = vectors.site_in_row(&point, step);
                 let value = site.evaluate_if(input, exists);
                 let has_room = rounds * vectors.width <= MAX_HELD_WITH_OPERANDS;
-                let operands = if has_room { site.fetch(group, exists) } else { Fetched::default() };
+                let operands = if has_room { site.fetch(&group.result, exists) } else { Fetched::default() };
                 Held { site, exists, value, operands }
             };
             (0..rounds).map(hold).collect()

@@ -1,6 +1,6 @@
 //! Depthwise convolution and pooling: each thread takes a vector of one pixel's channels.
 
-use kernway_base::{DType::F32, Dim, element_count};
+use kernway_base::{DType::F32, element_count};
 use kernway_graph::{PoolOp, ReduceOp, Window};
 use kernway_kir::{Builder, Val};
 
@@ -15,28 +15,20 @@ use crate::template::site::Site;
 /// Up to this many taps are written out, so that their loads are in flight together.
 const MAX_UNROLLED_TAPS: usize = 9;
 
-/// One tap of a thread's window.
-struct Tap<'b> {
-    place: [Val<'b>; 2],
-    pixel: Site<'b>,
-    is_inside: Val<'b>,
+/// What a window does with its taps.
+#[derive(Clone, Copy)]
+enum Combine<'a> {
+    Weighted(&'a Formula),
+    Pool(Fold),
 }
 
 pub(super) fn pool(b: &Builder, group: &Group, gpu: &Gpu, image: &Formula, window: &Window, op: PoolOp) -> Written {
     let fold = Fold::of(if op == PoolOp::Max { ReduceOp::Max } else { ReduceOp::Sum });
-    let (threads, tasks) = slide(b, group, gpu, image, window, fold.identity(), |all, tap| {
-        fold.combine(tap.is_inside.select(tap.pixel.evaluate_if(image, tap.is_inside), fold.identity()), all)
-    });
-    written("pool", threads, tasks, 0, 0.into())
+    slide(b, group, gpu, image, window, Combine::Pool(fold))
 }
 
 pub(super) fn depthwise(b: &Builder, group: &Group, gpu: &Gpu, operands: &[Formula], window: &Window) -> Written {
-    let (threads, tasks) = slide(b, group, gpu, &operands[0], window, 0.0, |sum, Tap { place, pixel, is_inside }| {
-        let weight = Site { point: vec![place[0], place[1], b.int(0), pixel.point[3]], ..pixel.clone() };
-        pixel.evaluate_if(&operands[0], is_inside).mul_add(weight.evaluate(&operands[1], None), sum)
-    });
-    let flops = element_count(&group.result.shape) * (2 * window.kernel[0] * window.kernel[1]);
-    written("depthwise", threads, tasks, 0, flops)
+    slide(b, group, gpu, &operands[0], window, Combine::Weighted(&operands[1]))
 }
 
 /// The pixel that a tap reads for the result at `point`, with the same channel, and whether it is in the image.
@@ -59,37 +51,46 @@ pub(super) fn tapped<'b>(
     (pixel, is_inside)
 }
 
-/// Returns the threads in a block, and the number of blocks.
-fn slide<'b>(
-    b: &'b Builder,
-    group: &Group,
-    gpu: &Gpu,
-    image: &Formula,
-    window: &Window,
-    empty: f64,
-    add: impl Fn(Val<'b>, Tap<'b>) -> Val<'b>,
-) -> (usize, Dim) {
+fn slide(b: &Builder, group: &Group, gpu: &Gpu, image: &Formula, window: &Window, combine: Combine) -> Written {
     let run = |axis: usize| Run { axis, extent: group.result.shape[axis].clone() };
     let pixels = (0..3).map(run).filter(|run| !run.extent.is(1)).collect();
     let vectors = Vectors::new(pixels, run(3), &[image, &group.result]);
     let items = vectors.count();
     let team = Team::solo(gpu, &items);
     let seat = team.seat(b, &items);
-    let along = |count: usize, is_unrolled: bool, body: &dyn Fn(Val<'b>)| match is_unrolled {
-        true => (0..count).for_each(|tap| body(b.index(tap))),
-        false => b.repeat(count, body),
+    let [height, width] = window.kernel;
+    let (name, empty, flops) = match combine {
+        Combine::Weighted(_) => ("depthwise", 0.0, element_count(&group.result.shape) * (2 * height * width)),
+        Combine::Pool(fold) => ("pool", fold.identity(), 0.into()),
     };
+    let [rows, columns] = [[height, width], [1, width]]
+        .into_iter()
+        .find(|[rows, columns]| rows * columns <= MAX_UNROLLED_TAPS)
+        .unwrap_or([1, 1]);
     b.when(seat.is_active, || {
         let site = vectors.site(&[b.int(0); 4], seat.item);
         let result = b.cell(b.number(site.lanes.of(F32), empty));
-        let [height, width] = window.kernel;
-        along(height, height * width <= MAX_UNROLLED_TAPS, &|y| {
-            along(width, width <= MAX_UNROLLED_TAPS, &|x| {
-                let (point, is_inside) = tapped(window, image, &site.point, [y, x]);
-                result.set(add(result.get(), Tap { place: [y, x], pixel: Site { point, ..site.clone() }, is_inside }));
-            });
-        });
+        let add_taps = |top, left| {
+            let start = |tap: usize| {
+                let place = [b.index(top) + tap / columns, b.index(left) + tap % columns];
+                let (point, is_inside) = tapped(window, image, &site.point, place);
+                let pixel = Site { point, ..site.clone() };
+                (place, is_inside, pixel.fetch(image, is_inside), pixel)
+            };
+            let taps: Vec<_> = (0..rows * columns).map(start).collect();
+            for ([y, x], is_inside, fetched, pixel) in taps {
+                let value = pixel.evaluate_fetched(image, is_inside, &fetched);
+                result.set(match combine {
+                    Combine::Weighted(weights) => {
+                        let weight = Site { point: vec![y, x, b.int(0), pixel.point[3]], ..pixel };
+                        value.mul_add(weight.evaluate(weights, None), result.get())
+                    }
+                    Combine::Pool(fold) => fold.combine(is_inside.select(value, empty), result.get()),
+                });
+            }
+        };
+        b.step_by(0, height, rows, |top| b.step_by(0, width, columns, |left| add_taps(top, left)));
         site.finish(group, Some(result.get()));
     });
-    (team.threads, team.tasks(&items))
+    written(name, team.threads, team.tasks(&items), 0, flops)
 }
