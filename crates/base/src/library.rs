@@ -76,6 +76,7 @@ pub struct LibraryCall {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[expect(clippy::large_enum_variant, reason = "a model has a few dozen, and each is read once")]
 pub enum Operation {
     Product(Product),
     Convolution(Convolution),

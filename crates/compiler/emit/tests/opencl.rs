@@ -1,6 +1,8 @@
 //! Printed kernels compute what the IR defines. They run on the first OpenCL device, which may be PoCL.
 
-use std::io::Write;
+#[path = "../../../../tests/skip.rs"]
+mod skip;
+
 use std::iter::once;
 
 use half::{bf16, f16};
@@ -49,12 +51,7 @@ const INTEGERS: [i64; 16] = [
 
 /// The device, or a note for `cargo xtask test` that there is none.
 fn device() -> Option<OpenCl> {
-    let opened = OpenCl::open(0);
-    if let (Err(cause), Some(path)) = (&opened, std::env::var_os("KERNWAY_TEST_SKIPPED")) {
-        let mut list = std::fs::File::options().append(true).create(true).open(path).unwrap();
-        writeln!(list, "  printed OpenCL C: {}", cause.to_string().replace('\n', " ")).unwrap();
-    }
-    opened.ok()
+    OpenCl::open(0).map_err(|cause| skip::skip(&cause.to_string().replace('\n', " "))).ok()
 }
 
 /// Runs tasks of one thread, with the output as buffer 0 and the input as buffer 1.

@@ -1,10 +1,10 @@
 //! Opens the devices, builds test kernels for them, and replays schedules on `i32` arrays.
 
 use crate::skip::skip;
+use std::fs;
 use std::process::Command;
 use std::sync::Arc;
 use std::time::Duration;
-use std::{env, fs};
 
 use kernway_base::{GpuKernel, GpuLevel, GpuRecord};
 use kernway_device::{
