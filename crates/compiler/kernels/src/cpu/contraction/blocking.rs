@@ -17,6 +17,8 @@ const MIN_TASK_PRODUCTS: usize = 8_000;
 const MAX_BLOCK_FLOATS: usize = 64 << 10;
 /// Enough rows to hide the fetching of a block of panels with room to spare.
 const MIN_BLOCK_ROWS: usize = 256;
+/// Just enough for that, which is the better trade if they then stay in L2.
+const MIN_RESIDENT_ROWS: usize = 48;
 const MIN_SPLIT_ROWS: usize = 96;
 /// A free number of rows beyond this many tiles makes more tasks, not longer ones.
 const MAX_ROW_TILES: usize = 64;
@@ -35,6 +37,8 @@ pub(super) struct Blocking {
     pub depth: Option<usize>,
     /// Whether the right side is too large to stay in L2 whole.
     pub streams: bool,
+    /// Whether a row block is found in L2 nearly every time that it is read.
+    pub rows_stay: bool,
 }
 
 impl Blocking {
@@ -58,10 +62,12 @@ impl Blocking {
         let column_blocks = all_panels.div_ceil(panels);
 
         let row_floats = typical(&contraction.channels) * groups;
+        let resident_rows = l2 * 2 / 5 / row_floats;
         let mut row_tiles = match (groups, column_blocks) {
             // No row is read twice, so there is nothing to keep in L2.
             (1, 1) => all_tiles.max(MAX_ROW_TILES),
-            (1, _) => (l2 * 2 / 5 / row_floats).max(MIN_BLOCK_ROWS).div_ceil(tile_rows),
+            (1, _) if rows > 2 * MIN_BLOCK_ROWS && resident_rows >= MIN_RESIDENT_ROWS => resident_rows / tile_rows,
+            (1, _) => resident_rows.max(MIN_BLOCK_ROWS).div_ceil(tile_rows),
             // Groups share the cache lines of a row, so they take turns on a few rows.
             _ => (l2 / 4 / (row_floats + columns * groups)).max(MIN_BLOCK_ROWS / 4).div_ceil(tile_rows),
         };
@@ -80,8 +86,9 @@ impl Blocking {
         // Each slice of a block that is cut in depth reads all its panels again.
         let wanted = if depth.is_some() { for_balance } else { (products / TASK_PRODUCTS).max(for_balance) };
         let slices = if wanted > 1 { wanted.next_multiple_of(2).min(tiles) } else { 1 };
+        let rows_stay = column_blocks >= 8 && tiles * tile_rows <= resident_rows;
         let streams = batches * groups * column_blocks > 1;
-        Blocking { tile_rows, row_tiles, typical_row_tiles: tiles, panels, slices, depth, streams }
+        Blocking { tile_rows, row_tiles, typical_row_tiles: tiles, panels, slices, depth, streams, rows_stay }
     }
 }
 

@@ -219,6 +219,7 @@ impl<'b> Task<'_, 'b> {
         }
         if let [run] = of.rows.as_slice()
             && of.taps.is_none()
+            && !self.blocking.rows_stay
             && self.blocking.depth.is_none()
             && of.left.at.strides[run.axis] == of.channels
         {
