@@ -2,7 +2,9 @@
 //!
 //! `tests/python/operator_cases.py` writes the cases. `KERNWAY_TEST_CASES=Conv` runs only those whose name holds that.
 
-use std::io::Write;
+#[path = "support/skip.rs"]
+mod skip;
+
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
 use std::process::Command;
@@ -80,12 +82,7 @@ fn operators_compiled_for_avx512_match_onnxruntime() {
 
 fn check_compiled(level: CpuLevel, target: Target) {
     if kernway_drivers::cpu::host_level().unwrap() < level {
-        if let Some(list) = env::var_os("KERNWAY_TEST_SKIPPED") {
-            let mut list = fs::OpenOptions::new().create(true).append(true).open(list).unwrap();
-            list.write_all(format!("operators compiled for {level}: this processor cannot run them\n").as_bytes())
-                .unwrap();
-        }
-        return;
+        return skip::skip(&format!("operators compiled for {level}: this processor cannot run them"));
     }
     check_every_case(|model, shapes, runs| {
         let compiler = Compiler::new().target(target.clone());

@@ -80,9 +80,7 @@ impl Printer<'_> {
             Helper::NarrowBf16 => dialect.narrow_bf16.into(),
         };
         let (result, name, parameters) = signature(helper);
-        let definition = format!("{} {result} {name}({parameters}) {{\n  {body}\n}}", dialect.helper);
-        // The OpenCL driver builds all of a program's kernels as one source.
-        format!("#ifndef has_{name}\n#define has_{name}\n{definition}\n#endif")
+        format!("{} {result} {name}({parameters}) {{\n  {body}\n}}", dialect.helper)
     }
 }
 

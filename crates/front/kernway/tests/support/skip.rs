@@ -7,7 +7,7 @@ use std::{env, fs, io};
 pub fn skip(reason: &str) {
     let line = format!("{}\n", reason.replace('\n', " "));
     // Not `eprintln!`, whose output the harness hides for a test that passes.
-    write!(io::stderr(), "skipped: {line}").unwrap();
+    io::stderr().write_all(format!("skipped: {line}").as_bytes()).unwrap();
     if let Some(path) = env::var_os("KERNWAY_TEST_SKIPPED") {
         fs::File::options().append(true).create(true).open(path).unwrap().write_all(line.as_bytes()).unwrap();
     }

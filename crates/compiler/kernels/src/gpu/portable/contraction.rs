@@ -76,8 +76,8 @@ pub(super) fn matmul<'b>(b: &'b Builder, group: &Group, gpu: &Gpu, operands: &[F
 }
 
 /// Each group of channels is a batch.
-pub(super) fn conv<'b>(
-    b: &'b Builder,
+pub(super) fn conv(
+    b: &Builder,
     group: &Group,
     gpu: &Gpu,
     operands: &[Formula],
