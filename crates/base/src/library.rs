@@ -78,7 +78,7 @@ pub struct LibraryCall {
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Operation {
     Product(Product),
-    Convolution(Convolution),
+    Convolution(Box<Convolution>),
 }
 
 /// `[batches, rows, depth] × [batches, depth, columns]`.
@@ -125,7 +125,8 @@ impl Operation {
                 let left = if *shares_left { rows * depth } else { batches * rows * depth };
                 [batches * rows * columns, left, batches * depth * columns]
             }
-            Operation::Convolution(Convolution { image, weights, result, .. }) => {
+            Operation::Convolution(convolution) => {
+                let Convolution { image, weights, result, .. } = &**convolution;
                 [result, image, weights].map(|shape| element_count(shape))
             }
         }

@@ -95,7 +95,7 @@ fn convolution(
         dilations: window.dilations,
         groups,
     };
-    Ok(Some((Operation::Convolution(convolution), [image, weights])))
+    Ok(Some((Operation::Convolution(convolution.into()), [image, weights])))
 }
 
 /// The padding before the image, if as much after it gives the window's outputs.
