@@ -76,10 +76,9 @@ pub struct LibraryCall {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[expect(clippy::large_enum_variant, reason = "a model has a few dozen, and each is read once")]
 pub enum Operation {
     Product(Product),
-    Convolution(Convolution),
+    Convolution(Box<Convolution>),
 }
 
 /// `[batches, rows, depth] × [batches, depth, columns]`.
@@ -126,7 +125,8 @@ impl Operation {
                 let left = if *shares_left { rows * depth } else { batches * rows * depth };
                 [batches * rows * columns, left, batches * depth * columns]
             }
-            Operation::Convolution(Convolution { image, weights, result, .. }) => {
+            Operation::Convolution(convolution) => {
+                let Convolution { image, weights, result, .. } = &**convolution;
                 [result, image, weights].map(|shape| element_count(shape))
             }
         }
