@@ -53,7 +53,8 @@ impl Libraries {
         match self.iter().find_map(|library| Some((library, library.needs(isa)?))) {
             None => Ok(()),
             Some((library, needed)) => Err(format!(
-                "library {library} needs {needed}, but the target is {isa}; leave it out, or choose such a device or target"
+                "library {library} needs {needed}, but the target is {isa}; \
+                 leave it out, or choose such a device or target"
             )),
         }
     }

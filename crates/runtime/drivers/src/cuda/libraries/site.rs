@@ -34,7 +34,7 @@ impl Site<'_> {
         Ok(values)
     }
 
-    /// At least `bytes`, for the time of each call. It grows by doubling, so all that plans hold is under twice the last.
+    /// At least `bytes`, for the time of each call. Sizes double, so plans hold under twice the last in all.
     pub fn workspace(&mut self, bytes: usize) -> Result<Arc<Owned>> {
         if let Some((memory, _)) = self.workspace.as_ref().filter(|(_, size)| *size >= bytes) {
             return Ok(memory.clone());
