@@ -15,7 +15,8 @@ pub enum GpuRecord {
 /// A kernel of ours.
 ///
 /// The kernel's parameters are the step's buffers, the free dimensions as `i64`, and then its tensor maps by value in
-/// CUDA, or its scratch memory as a `__local` pointer in OpenCL. A task is a block, and scratch is its shared memory.
+/// CUDA, or its scratch memory as a `__local` pointer in OpenCL, where each buffer is an allocation followed by an
+/// `i64` offset in bytes. A task is a block, and scratch is its shared memory.
 /// Every buffer starts on at least 64 bytes.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct GpuKernel {

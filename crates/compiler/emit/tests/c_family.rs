@@ -205,9 +205,11 @@ fn opencl_names_address_spaces_and_asks_for_doubles_only_if_it_uses_them() {
     });
     let text = print_source(&staged, GpuLevel::OpenCl, 1).unwrap();
     let expected = "\
-__kernel __attribute__((reqd_work_group_size(128, 1, 1))) void k(GlobalPointer restrict b0, \
-GlobalPointer restrict b1, i64 s0, __local uint4* local_words) {
+__kernel __attribute__((reqd_work_group_size(128, 1, 1))) void k(GlobalPointer block0, i64 offset0, \
+GlobalPointer block1, i64 offset1, i64 s0, __local uint4* local_words) {
   __local u8* scratch = (__local u8*)local_words;
+  GlobalPointer restrict b0 = block0 + offset0;
+  GlobalPointer restrict b1 = block1 + offset1;
   i64 t1 = get_local_id(0);
   i64 t2 = (u64)t1 * (u64)4L;
   SharedPointer t3 = scratch + (i64)((u64)t2 * 4);

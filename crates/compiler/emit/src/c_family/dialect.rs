@@ -12,6 +12,8 @@ pub(super) struct Dialect {
     /// What precedes a helper's result type.
     pub helper: &'static str,
     pub global: &'static str,
+    /// Whether a buffer is passed as an allocation and an offset into it.
+    pub has_buffer_offsets: bool,
     pub shared: &'static str,
     pub restrict: &'static str,
     pub scratch_parameter: Option<&'static str>,
@@ -47,6 +49,7 @@ const CUDA: Dialect = Dialect {
     kernel: "extern \"C\" __global__ void __launch_bounds__($)",
     helper: "static __device__ __forceinline__",
     global: "",
+    has_buffer_offsets: false,
     shared: "",
     restrict: "__restrict__ ",
     scratch_parameter: None,
@@ -81,6 +84,7 @@ const OPENCL: Dialect = Dialect {
     kernel: "__kernel __attribute__((reqd_work_group_size($, 1, 1))) void",
     helper: "static inline",
     global: "__global ",
+    has_buffer_offsets: true,
     shared: "__local ",
     restrict: "restrict ",
     // The driver aligns local memory for the type that the parameter points to.

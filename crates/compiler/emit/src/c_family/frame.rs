@@ -48,6 +48,11 @@ impl Printer<'_> {
         let parameters = self.parameters(symbols, starts_early).join(", ");
         lines.push(format!("\n{} {}({parameters}) {{", fill(dialect.kernel, bounds), kernel.name));
         lines.push(format!("  {}", dialect.scratch));
+        if dialect.has_buffer_offsets {
+            let restrict = dialect.restrict;
+            lines
+                .extend((0..kernel.buffers).map(|n| format!("  GlobalPointer {restrict}b{n} = block{n} + offset{n};")));
+        }
         if starts_early {
             lines.push(r#"  asm volatile("griddepcontrol.launch_dependents;");"#.into());
             if !has_ptx(kernel, "griddepcontrol.wait") {
@@ -61,7 +66,10 @@ impl Printer<'_> {
         // From `restrict` NVRTC infers that an input never changes, and reads it with non-coherent loads that it may
         // move above the wait. But the kernel before this one is still writing it.
         let restrict = if starts_early { "" } else { self.dialect.restrict };
-        let buffers = (0..self.kernel.buffers).map(|position| format!("GlobalPointer {restrict}b{position}"));
+        let buffers = (0..self.kernel.buffers).map(|position| match self.dialect.has_buffer_offsets {
+            true => format!("GlobalPointer block{position}, i64 offset{position}"),
+            false => format!("GlobalPointer {restrict}b{position}"),
+        });
         let symbols = (0..symbols).map(|symbol| format!("i64 s{symbol}"));
         let maps = (0..self.kernel.tensor_maps.len()).map(|map| format!("const __grid_constant__ TensorMap m{map}"));
         buffers.chain(symbols).chain(maps).chain(self.dialect.scratch_parameter.map(String::from)).collect()

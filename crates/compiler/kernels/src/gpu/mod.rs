@@ -4,6 +4,7 @@ mod merge_projections;
 mod pack;
 mod portable;
 mod precision;
+mod split_sums;
 mod tensor;
 
 use kernway_base::{GpuLevel, Libraries, Precision, TensorMap};

@@ -7,6 +7,7 @@ use kernway_graph::{BinaryOp, Graph, NodeId, Op, Packed, Result, Window};
 use super::Gpu;
 use super::merge_projections::merge_projections;
 use super::precision::{narrow, operand_type, store_once};
+use super::split_sums::{add_parts, split_sums};
 use super::tensor::{COLUMN_GROUP, splits};
 use crate::library::hand_over;
 
@@ -24,7 +25,7 @@ pub fn pack(graph: &Graph, gpu: &Gpu) -> Result<Graph> {
     let dtype = operand_type(gpu.precision);
     let graph = hand_over(graph, gpu.libraries, gpu.precision, &|graph, operand| narrow(graph, operand, dtype))?;
     if gpu.precision == Precision::F32 {
-        return Ok(graph);
+        return split_sums(&graph, gpu);
     }
     let packed = graph.rewrite(|new, id, inputs| {
         let mut packer = Packer { graph: new, gpu, dtype };
@@ -126,8 +127,7 @@ impl Packer<'_> {
             .map(Some)
     }
 
-    /// Where there are too few tiles to fill the device, long sums are split. Adding up the parts is elementwise work,
-    /// which joins the kernel that comes next.
+    /// Where there are too few tiles to fill the device, long sums are split.
     fn contract(&mut self, operands: [NodeId; 2], op: impl Fn(usize) -> Packed) -> Result<NodeId> {
         let graph = &mut *self.graph;
         let whole = graph.add(Op::Packed(op(1)), &operands)?;
@@ -137,16 +137,7 @@ impl Packer<'_> {
             return Ok(whole);
         }
         let parts = graph.add(Op::Packed(op(splits)), &operands)?;
-        let mut sum = None;
-        for part in 0..splits {
-            let mut starts = vec![Dim::from(0); shape.len() + 1];
-            starts[0] = part.into();
-            let slice = Op::Slice { steps: vec![1; starts.len()], starts, shape: [&[1.into()], &shape[..]].concat() };
-            let part = graph.add(slice, &[parts])?;
-            let part = graph.reshape(part, shape.clone())?;
-            sum = Some(sum.map_or(Ok(part), |sum| graph.binary(BinaryOp::Add, sum, part))?);
-        }
-        Ok(sum.unwrap_or(whole))
+        add_parts(graph, parts, 0)
     }
 
     /// The same convolution at stride 1, over an image in which each stride's block of pixels is one pixel.

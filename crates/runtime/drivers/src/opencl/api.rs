@@ -31,7 +31,6 @@ pub const QUEUE_PROFILING_ENABLE: u64 = 1 << 1;
 pub const MEM_READ_WRITE: u64 = 1;
 pub const MEM_READ_ONLY: u64 = 1 << 2;
 pub const MEM_COPY_HOST_PTR: u64 = 1 << 5;
-pub const BUFFER_CREATE_TYPE_REGION: u32 = 0x1220;
 pub const PROGRAM_BUILD_LOG: u32 = 0x1183;
 pub const PROFILING_COMMAND_START: u32 = 0x1282;
 pub const PROFILING_COMMAND_END: u32 = 0x1283;
@@ -48,9 +47,6 @@ function_table!(Functions {
     fn clCreateCommandQueue(context: Handle, device: Handle, properties: u64, status: *mut Status) -> Handle;
     fn clReleaseCommandQueue(queue: Handle) -> Status;
     fn clCreateBuffer(context: Handle, flags: u64, bytes: usize, host: *const u8, status: *mut Status) -> Handle;
-    fn clCreateSubBuffer(
-        buffer: Handle, flags: u64, kind: u32, region: *const [usize; 2], status: *mut Status,
-    ) -> Handle;
     fn clReleaseMemObject(buffer: Handle) -> Status;
     fn clCreateProgramWithSource(
         context: Handle, count: u32, sources: *const *const u8, lengths: *const usize, status: *mut Status,

@@ -88,7 +88,7 @@ pub struct Context {
     pub info: Info,
     pub device: Handle,
     pub context: Owned,
-    /// What a sub-buffer's offset must be a multiple of, in bytes.
+    /// The alignment that the device gives a buffer, in bytes.
     pub alignment: usize,
     pub max_buffer_bytes: usize,
     /// Whether division and square root can be made as exact as they are on a CPU.

@@ -29,8 +29,6 @@ pub struct OpenClStream {
 pub struct Recording {
     /// A kernel object for each of the layout's calls, with its arguments set.
     kernels: Vec<Owned>,
-    /// A sub-buffer for each of the layout's places.
-    buffers: Vec<Owned>,
 }
 
 impl Stream for OpenClStream {
@@ -57,22 +55,21 @@ impl Stream for OpenClStream {
     }
 
     fn prepare(&self, layout: &Layout, blocks: &Vec<Owned>) -> Result<Recording> {
-        let buffers = layout.places.iter().map(|place| self.sub_buffer(blocks, place)).collect::<Result<Vec<_>>>()?;
-        let kernels = layout.calls.iter().map(|call| self.bind(call, &buffers)).collect::<Result<_>>()?;
-        Ok(Recording { kernels, buffers })
+        let kernels = layout.calls.iter().map(|call| self.bind(call, &layout.places, blocks)).collect::<Result<_>>()?;
+        Ok(Recording { kernels })
     }
 
     fn run(
         &self,
         layout: &Layout,
         recording: &Recording,
-        _: &mut Vec<Owned>,
+        blocks: &mut Vec<Owned>,
         host: Option<HostBuffers<'_, '_>>,
     ) -> Result<()> {
         let timed = host.as_ref().is_some_and(|host| host.times.is_some());
         let queue = if timed { self.timed_queue.handle } else { self.queue.handle };
         let _turn = self.loaded.context.turn();
-        let enqueued = self.enqueue(queue, layout, recording, host);
+        let enqueued = self.enqueue(queue, layout, recording, blocks, host);
         let ended = self.wait(queue, &layout.calls);
         // A fault also fails whatever is enqueued after it, so it comes first, unless its kernel is known already.
         if !matches!(enqueued, Err(Error::Fault(_))) {
@@ -95,16 +92,8 @@ impl OpenClStream {
         Ok(OpenClStream { queue: open(0)?, timed_queue: open(api::QUEUE_PROFILING_ENABLE)?, api, loaded })
     }
 
-    fn sub_buffer(&self, blocks: &[Owned], place: &Place) -> Result<Owned> {
-        let (block, region) = (blocks[place.block].handle, [place.offset, place.bytes.max(1)]);
-        // SAFETY: the region is an origin and a size. With no flags, it has those of the block.
-        let buffer = Owned::create(self.api.clReleaseMemObject, |status| unsafe {
-            (self.api.clCreateSubBuffer)(block, 0, api::BUFFER_CREATE_TYPE_REGION, &region, status)
-        });
-        buffer.map_err(|status| self.loaded.context.failure("allocate device memory", status))
-    }
-
-    fn bind(&self, call: &Call, buffers: &[Owned]) -> Result<Owned> {
+    /// Places go as a block and an offset. NVIDIA's driver loses writes to sub-buffers that overlap, as an arena's do.
+    fn bind(&self, call: &Call, places: &[Place], blocks: &[Owned]) -> Result<Owned> {
         let (context, kernel) = (&self.loaded.context, &self.loaded.kernels[call.kernel]);
         check_limit(
             &kernel.name,
@@ -119,23 +108,28 @@ impl OpenClStream {
             (self.api.clCreateKernel)(kernel.program.handle, kernel.symbol.as_ptr(), status)
         });
         let object = object.map_err(refuse)?;
-        let set = |index: usize, bytes, value: *const u8| {
+        let mut indices = 0..;
+        let mut set = |bytes, value: *const u8| {
             // SAFETY: `value` has that many bytes, which are copied, or is null for local memory.
-            match unsafe { (self.api.clSetKernelArg)(object.handle, index as u32, bytes, value.cast()) } {
+            match unsafe { (self.api.clSetKernelArg)(object.handle, indices.next().unwrap_or(0), bytes, value.cast()) }
+            {
                 api::SUCCESS => Ok(()),
                 status => Err(refuse(status)),
             }
         };
-        for (index, word) in call.words.iter().enumerate() {
-            let set_buffer = |buffer: &Owned| set(index, size_of::<Handle>(), ptr::from_ref(&buffer.handle).cast());
-            match word {
-                Word::Place(place) => set_buffer(&buffers[*place]),
-                Word::Weight(weight) => set_buffer(&self.loaded.weights[*weight]),
-                Word::Value(value) => set(index, size_of::<i64>(), ptr::from_ref(value).cast()),
-            }?;
+        for word in &call.words {
+            let (buffer, number) = match *word {
+                Word::Place(place) => (Some(&blocks[places[place].block]), places[place].offset as i64),
+                Word::Weight(weight) => (Some(&self.loaded.weights[weight]), 0),
+                Word::Value(value) => (None, value),
+            };
+            if let Some(buffer) = buffer {
+                set(size_of::<Handle>(), ptr::from_ref(&buffer.handle).cast())?;
+            }
+            set(size_of::<i64>(), ptr::from_ref(&number).cast())?;
         }
         // Local memory cannot be empty.
-        set(call.words.len(), call.shared_bytes.max(size_of::<u64>()), ptr::null())?;
+        set(call.shared_bytes.max(size_of::<u64>()), ptr::null())?;
         Ok(object)
     }
 
@@ -145,24 +139,24 @@ impl OpenClStream {
         queue: Handle,
         layout: &Layout,
         recording: &Recording,
+        blocks: &[Owned],
         host: Option<HostBuffers<'_, '_>>,
     ) -> Result<()> {
         let Some(host) = host else { return self.launch_all(queue, layout, recording, None) };
-        let [input_places, _, output_places] = layout.exchanged(&layout.places);
-        let [inputs, checks, outputs] = layout.exchanged(&recording.buffers);
+        let [inputs, checks, outputs] = layout.exchanged(&layout.places);
         let (no_waits, no_event) = (ptr::null(), ptr::null_mut());
         let check = |action, status| match status {
             api::SUCCESS => Ok(()),
             _ => Err(self.loaded.context.failure(action, status)),
         };
-        let write = |buffer: &Owned, bytes: &[u8]| {
+        let write = |place: &Place, bytes: &[u8]| {
             // SAFETY: the bytes are static, or borrowed until `run` has waited.
             check("copy the inputs", unsafe {
                 (self.api.clEnqueueWriteBuffer)(
                     queue,
-                    buffer.handle,
+                    blocks[place.block].handle,
                     0,
-                    0,
+                    place.offset,
                     bytes.len(),
                     bytes.as_ptr(),
                     0,
@@ -171,29 +165,39 @@ impl OpenClStream {
                 )
             })
         };
-        let read = |buffer: &Owned, to: *mut u8, bytes| {
+        let read = |place: &Place, to: *mut u8, bytes| {
             // SAFETY: `to` has that many bytes, which are borrowed until `run` has waited.
             check("copy the outputs", unsafe {
-                (self.api.clEnqueueReadBuffer)(queue, buffer.handle, 0, 0, bytes, to, 0, no_waits, no_event)
+                (self.api.clEnqueueReadBuffer)(
+                    queue,
+                    blocks[place.block].handle,
+                    0,
+                    place.offset,
+                    bytes,
+                    to,
+                    0,
+                    no_waits,
+                    no_event,
+                )
             })
         };
 
-        for (buffer, place) in inputs.iter().zip(input_places) {
+        for place in inputs {
             let input = place.matching(host.inputs.next())?;
             if !input.is_empty() {
-                write(buffer, input)?;
+                write(place, input)?;
             }
         }
         static CLEARED: [u8; CHECK_BYTES] = [0; CHECK_BYTES];
-        checks.iter().try_for_each(|buffer| write(buffer, &CLEARED))?;
+        checks.iter().try_for_each(|place| write(place, &CLEARED))?;
         self.launch_all(queue, layout, recording, host.times)?;
-        for (buffer, record) in checks.iter().zip(host.checks) {
-            read(buffer, record.as_mut_ptr().cast(), CHECK_BYTES)?;
+        for (place, record) in checks.iter().zip(host.checks) {
+            read(place, record.as_mut_ptr().cast(), CHECK_BYTES)?;
         }
-        for (buffer, place) in outputs.iter().zip(output_places) {
+        for place in outputs {
             let output = place.matching(host.outputs.next())?;
             if !output.is_empty() {
-                read(buffer, output.as_mut_ptr(), output.len())?;
+                read(place, output.as_mut_ptr(), output.len())?;
             }
         }
         Ok(())
@@ -209,7 +213,7 @@ impl OpenClStream {
         for (call, object) in layout.calls.iter().zip(&recording.kernels) {
             let local = self.loaded.kernels[call.kernel].threads;
             let global = local * call.blocks as usize;
-            // SAFETY: the kernel is trusted to stay within its buffers, which the recording keeps alive.
+            // SAFETY: the kernel is trusted to stay within its buffers, which the queue's workspace keeps alive.
             let launch = |event| unsafe {
                 (self.api.clEnqueueNDRangeKernel)(
                     queue,

@@ -12,7 +12,8 @@ const TABLE: [i32; 4] = [10, 20, 30, 40];
 const ROUNDS: usize = 9;
 
 const LOOK_UP: &str = "
-KERNEL look_up(GLOBAL int* ids, GLOBAL int* table, GLOBAL int* out, GLOBAL i64* check, i64 n SCRATCH_PARAMETER) {
+KERNEL look_up(BUFFER(int, ids), BUFFER(int, table), BUFFER(int, out), BUFFER(i64, check), i64 n SCRATCH_PARAMETER) {
+    OPEN(ids) OPEN(table) OPEN(out) OPEN(check)
     WAIT
     int i = BLOCK * 64 + THREAD;
     if (i >= n) return;
@@ -22,7 +23,8 @@ KERNEL look_up(GLOBAL int* ids, GLOBAL int* table, GLOBAL int* out, GLOBAL i64* 
 
 /// Each block reads what other blocks of the launch before wrote, so a wrong order shows.
 const REVERSE: &str = "
-KERNEL reverse(GLOBAL int* in, GLOBAL int* out, i64 n SCRATCH_PARAMETER) {
+KERNEL reverse(BUFFER(int, in), BUFFER(int, out), i64 n SCRATCH_PARAMETER) {
+    OPEN(in) OPEN(out)
     SCRATCH
     WAIT
     int i = BLOCK * 64 + THREAD, mirror = BLOCK * 64 + 63 - THREAD;
@@ -115,7 +117,8 @@ fn a_timed_run_is_right_and_times_the_launches_that_have_tasks(gpu: &Gpu) {
 
 fn a_repeat_launches_again_and_copies_nothing(gpu: &Gpu) {
     // The arena keeps a running sum from one run to the next, which a zero starts afresh.
-    let source = "KERNEL sum(GLOBAL int* in, GLOBAL int* total, GLOBAL int* out SCRATCH_PARAMETER) {
+    let source = "KERNEL sum(BUFFER(int, in), BUFFER(int, total), BUFFER(int, out) SCRATCH_PARAMETER) {
+    OPEN(in) OPEN(total) OPEN(out)
         if (THREAD == 0) *out = *total = *in ? *total + *in : 0;
     }";
     let mut queue = gpu.queue(&[("sum", gpu.compile(source))], &[]);
@@ -131,7 +134,8 @@ fn a_repeat_launches_again_and_copies_nothing(gpu: &Gpu) {
 }
 
 fn a_block_can_use_the_shared_memory_that_is_promised(gpu: &Gpu) {
-    let source = "KERNEL far(GLOBAL int* in, GLOBAL int* out, i64 words SCRATCH_PARAMETER) {
+    let source = "KERNEL far(BUFFER(int, in), BUFFER(int, out), i64 words SCRATCH_PARAMETER) {
+    OPEN(in) OPEN(out)
         SCRATCH
         scratch[words - 1 - THREAD] = in[THREAD];
         BARRIER

@@ -9,7 +9,8 @@ use crate::support::{Gpu, Host, assert_fails, launch};
 fn adding(name: &str, amount: &str) -> String {
     format!(
         "int amount(void) {{ return {amount}; }}
-        KERNEL {name}(GLOBAL int* in, GLOBAL int* out SCRATCH_PARAMETER) {{ if (THREAD == 0) *out = *in + amount(); }}"
+        KERNEL {name}(BUFFER(int, in), BUFFER(int, out) SCRATCH_PARAMETER) {{
+    OPEN(in) OPEN(out) if (THREAD == 0) *out = *in + amount(); }}"
     )
 }
 

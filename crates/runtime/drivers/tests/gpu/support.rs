@@ -19,6 +19,8 @@ const CUDA_WORDS: &str = r#"
 typedef long long i64;
 #define KERNEL extern "C" __global__ void
 #define GLOBAL
+#define BUFFER(type, name) type* name
+#define OPEN(name)
 #define SCRATCH_PARAMETER
 #define SCRATCH extern __shared__ int scratch[];
 #define BARRIER __syncthreads();
@@ -35,6 +37,8 @@ const OPENCL_WORDS: &str = "
 typedef long i64;
 #define KERNEL __kernel void
 #define GLOBAL __global
+#define BUFFER(type, name) __global type* name, long name##_offset
+#define OPEN(name) name += name##_offset / (long)sizeof(*name);
 #define SCRATCH_PARAMETER , __local int* scratch
 #define SCRATCH
 #define BARRIER barrier(CLK_LOCAL_MEM_FENCE);
