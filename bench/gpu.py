@@ -279,7 +279,8 @@ def models(bench: Bench) -> None:
 
     def beside_compiled(case: Case) -> str:
         compile_s = compiles[case].result()
-        if (case.model, case.batch) == ("resnet50", 1):
+        # Jobs that share the cores each take longer, so only one that ran alone is a fair yardstick.
+        if (case.model, case.batch) == ("resnet50", 1) and len(compiles) == 1:
             bench.torch_compile_s = compile_s
         ms = bench.peers[case].call(gpu_peers.time_replay, seconds).result()
         theirs[case] = min(theirs[case], ms)
@@ -295,9 +296,11 @@ def models(bench: Bench) -> None:
             print(bench.row(case, beside_compiled))
     for batch in dict.fromkeys(case.batch for case in ours):
         mean = statistics.geometric_mean(theirs[case] / ours[case] for case in ours if case.batch == batch)
-        target = SPEED_UP_TARGETS.get(batch, 0.0)
-        verdict = bench.verdict(mean >= target, f"speed at batch {batch}")
-        print(f"batch {batch}: {mean:.2f}x the faster peer" + (f", target {target}: {verdict}" if target else ""))
+        timed = {case.model for case in ours if case.batch == batch}
+        line = f"batch {batch}: {mean:.2f}x " + ("the faster peer" if bench.options.compile else "CUDA graphs alone")
+        if bench.options.compile and timed == set(TIMED_MODELS) and (target := SPEED_UP_TARGETS.get(batch)):
+            line += f", target {target}: {bench.verdict(mean >= target, f'speed at batch {batch}')}"
+        print(line)
 
 
 def ours(bench: Bench) -> None:

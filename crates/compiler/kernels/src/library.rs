@@ -38,6 +38,7 @@ pub(crate) fn hand_over(graph: Graph, libraries: Libraries, precision: Precision
         let Some(library) = libraries.iter().find(|&library| takes(library, op)) else { return Ok(None) };
         let laid = match op {
             _ if graph.dtype(id) != DType::F32 || inputs.iter().any(|&input| is_empty(new, input)) => None,
+            Op::MatMul if precision != Precision::F32 && crate::template::is_shallow(&graph, id) => None,
             Op::MatMul => product(new, [inputs[0], inputs[1]], shape)?,
             Op::Conv { window, groups } => convolution(new, [inputs[0], inputs[1]], shape, window, *groups)?,
             _ => None,

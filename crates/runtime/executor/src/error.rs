@@ -5,7 +5,8 @@ use kernway_module::SizeError;
 #[non_exhaustive]
 pub enum Error {
     #[error(
-        "the module has code for {}, but {device} runs only {}; compile the model again with --target {}",
+        "the module has code for {}, but {device} runs only {}; compile the model again with --target {}, \
+         or choose another --device",
         compiled.join(", "),
         runnable.join(", "),
         runnable.first().map_or("cpu", String::as_str)

@@ -16,7 +16,8 @@ use kernway_graph::{Graph, NodeId, Op};
 
 use describe::Describer;
 use placement::Placement;
-pub(crate) use placement::{behind_reshapes, has_few_channels, is_window};
+use placement::behind_reshapes;
+pub(crate) use placement::{has_few_channels, is_window};
 
 /// A buffer that a kernel is given.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

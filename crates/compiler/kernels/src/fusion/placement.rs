@@ -164,7 +164,7 @@ fn is_anchor(op: &Op) -> bool {
     )
 }
 
-pub(crate) fn behind_reshapes(graph: &Graph, mut node: NodeId) -> NodeId {
+pub(super) fn behind_reshapes(graph: &Graph, mut node: NodeId) -> NodeId {
     while matches!(graph[node].op, Op::Reshape(_)) {
         node = graph[node].inputs[0];
     }

@@ -6,15 +6,13 @@ use kernway_graph::{BinaryOp, Graph, NodeId, Op, Packed, Result, Window};
 
 use super::Gpu;
 use super::merge_projections::merge_projections;
-use super::precision::{narrow, operand_type, store_once};
+use super::precision::{behind_layout, narrow, operand_type, store_once};
 use super::split_sums::{add_parts, split_sums};
-use super::tensor::{COLUMN_GROUP, splits};
+use super::tensor::{COLUMN_GROUP, PIECE_BYTES, ROW_BYTES, splits};
+use crate::fusion::is_window;
 use crate::library::hand_over;
+use crate::template::is_shallow;
 
-/// Rows are copied in pieces of this many bytes.
-const ROW_ALIGNMENT: usize = 16;
-/// Each step of a sum takes this many bytes of one tap, whether the tap has them or not.
-const STEP_BYTES: usize = 128;
 /// The copy engine's limits on a window, rounded down.
 const MAX_WINDOW_REACH: usize = 96;
 const MAX_STRIDE: usize = 8;
@@ -31,6 +29,7 @@ pub fn pack(graph: &Graph, gpu: &Gpu) -> Result<Graph> {
         let mut packer = Packer { graph: new, gpu, dtype };
         match graph[id].op {
             _ if graph.dtype(id) != DType::F32 => Ok(None),
+            Op::MatMul if is_shallow(&graph, id) => Ok(None),
             Op::MatMul => packer.matmul(inputs[0], inputs[1]).map(Some),
             Op::Conv { ref window, groups: 1 } => packer.conv(inputs[0], inputs[1], window),
             Op::Attention { scale_bits, nan_to_zero } => {
@@ -43,7 +42,8 @@ pub fn pack(graph: &Graph, gpu: &Gpu) -> Result<Graph> {
                 let first = new.cast(stored, DType::F32)?;
                 new.binary(BinaryOp::Add, first, second).map(Some)
             }
-            ref op if crate::fusion::is_window(&graph, id) => {
+            // An input is stored already, and exactly: a pool of it may be compared with it.
+            ref op if is_window(&graph, id) && !matches!(new[behind_layout(new, inputs[0])].op, Op::Input(_)) => {
                 let stored = narrow(new, inputs[0], dtype)?;
                 let image = new.cast(stored, DType::F32)?;
                 new.add(op.clone(), &[&[image], &inputs[1..]].concat()).map(Some)
@@ -92,7 +92,12 @@ impl Packer<'_> {
         let fits = |side: usize| {
             let reach =
                 window.pad_before[side].as_usize().map(|pad| pad + window.kernel[side] * window.dilations[side]);
-            reach.is_some_and(|reach| reach <= MAX_WINDOW_REACH) && window.strides[side] <= MAX_STRIDE
+            // How far past the image the last window starts. It barely depends on a free extent.
+            let beyond = (&window.output[side] - 1) * window.strides[side] - &shape[1 + side];
+            let beyond = beyond.eval(&vec![1 << 10; self.graph.symbols.len()]);
+            beyond.is_some_and(|beyond| beyond <= MAX_WINDOW_REACH as i64)
+                && reach.is_some_and(|reach| reach <= MAX_WINDOW_REACH)
+                && window.strides[side] <= MAX_STRIDE
         };
         let (Some(inputs), Some(channels)) = (shape[3].as_usize(), self.graph.shape(weights)[3].as_usize()) else {
             return Ok(None);
@@ -118,7 +123,7 @@ impl Packer<'_> {
         if !(fits(0) && fits(1)) {
             return Ok(None);
         }
-        if inputs * window.kernel[1] * self.dtype.size() <= STEP_BYTES && window.kernel[1] > 1 {
+        if inputs * window.kernel[1] * self.dtype.size() <= ROW_BYTES && window.kernel[1] > 1 {
             (image, weights, window) = self.unfold_width(image, weights, &window)?;
         }
         let (image, weights) =
@@ -294,6 +299,6 @@ impl Packer<'_> {
     }
 
     fn row_elements(&self) -> usize {
-        ROW_ALIGNMENT / self.dtype.size()
+        PIECE_BYTES / self.dtype.size()
     }
 }

@@ -5,13 +5,12 @@ use kernway_base::{Dim, Shape, element_count};
 use kernway_graph::{BinaryOp, Graph, NodeId, Op, Result};
 
 use super::Gpu;
+use super::portable::MAX_THIN_ROWS;
 
 /// Results that keep one processor busy with good register tiles.
 const PROCESSOR_RESULTS: usize = 8192;
 const MIN_PART_DEPTH: usize = 64;
 const MAX_PARTS: usize = 16;
-/// So few rows are a matrix-vector product, whose template shares out the depth by itself.
-const MAX_THIN_ROWS: usize = 8;
 
 /// For the portable templates, to which the parts are batches of a product or groups of a convolution.
 pub(super) fn split_sums(graph: &Graph, gpu: &Gpu) -> Result<Graph> {

@@ -7,6 +7,7 @@ pub(crate) mod math;
 pub(crate) mod site;
 
 use kernway_base::Dim;
+use kernway_graph::{Graph, NodeId};
 
 /// How a kernel is run.
 #[derive(Debug, Default)]
@@ -24,4 +25,10 @@ pub(crate) fn typical(size: &Dim) -> usize {
         symbols @ [.., last] => size.eval(&vec![if symbols.len() == 1 { 128 } else { 16 }; last.0 as usize + 1]),
     };
     value.unwrap_or(i64::MAX).clamp(1, 1 << 24) as usize
+}
+
+/// Whether a product's sums are too short for reduced precision to gain anything. Such products often make coordinates
+/// or angles, which need all their bits.
+pub(crate) fn is_shallow(graph: &Graph, product: NodeId) -> bool {
+    graph.shape(graph[product].inputs[0]).last().and_then(Dim::as_usize).is_some_and(|depth| depth < 8)
 }

@@ -119,3 +119,16 @@ fn a_long_sum_keeps_its_accuracy() {
     let mean = run(&net.graph, CpuLevel::X86_64, &[tenths]);
     assert!(relative_error(&mean[0], &Tensor::new(&[1, 2], &[0.1f32; 2]).unwrap()) < 1e-4);
 }
+
+#[test]
+fn a_very_deep_product_keeps_its_accuracy() {
+    let net = Net::of(|net| {
+        let (x, ones) =
+            (net.input(&[2, 50_000]), net.graph.constant(Tensor::new(&[50_000, 1], &[1f32; 50_000]).unwrap()).unwrap());
+        net.add(Op::MatMul, &[x, ones])
+    });
+    for level in runnable_levels() {
+        let sums = run(&net.graph, level, &[Tensor::new(&[2, 50_000], &vec![2e-5f32; 100_000]).unwrap()]);
+        assert!(relative_error(&sums[0], &Tensor::new(&[2, 1], &[1f32; 2]).unwrap()) < 1e-4, "{level}");
+    }
+}

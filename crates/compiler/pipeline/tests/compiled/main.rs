@@ -5,6 +5,7 @@ mod fusion;
 mod instructions;
 mod libraries;
 mod math;
+mod precision;
 #[path = "../../../../../tests/skip.rs"]
 mod skip;
 mod support;

@@ -45,17 +45,17 @@ fn attention_matches_the_reference() {
 #[test]
 fn kernels_are_valid_and_keep_within_the_limits() {
     check(150, anchors::ALL, |case| {
-        for level in [GpuLevel::OpenCl, GpuLevel::Cuda(GpuLevel::OLDEST_CUDA)] {
-            for (threads, shared_bytes, processors) in LIMITS {
-                let gpu = Gpu {
-                    level,
-                    precision: Precision::F32,
-                    libraries: kernway_base::Libraries::NONE,
-                    threads,
-                    shared_bytes,
-                    processors,
-                    avoids_wgmma: false,
-                };
+        let portable =
+            [GpuLevel::OpenCl, GpuLevel::Cuda(GpuLevel::OLDEST_CUDA)].map(|level| (level, Precision::F32, &LIMITS[..]));
+        let tensor = [
+            (GpuLevel::Cuda(86), Precision::Bf16, &[(1024, 99 << 10, 64)][..]),
+            (GpuLevel::Cuda(90), Precision::F16, &[(1024, 227 << 10, 132)]),
+            (GpuLevel::Cuda(90), Precision::Tf32, &[(1024, 227 << 10, 132)]),
+        ];
+        for (level, precision, limits) in portable.into_iter().chain(tensor) {
+            for &(threads, shared_bytes, processors) in limits {
+                let libraries = kernway_base::Libraries::NONE;
+                let gpu = Gpu { level, precision, libraries, threads, shared_bytes, processors, avoids_wgmma: false };
                 let schedule = kernway_pipeline::schedule(case.graph.clone(), &Target::Gpu(gpu), &|_| ())
                     .map_err(|error| error.to_string())?;
                 for step in &schedule.plan.steps {

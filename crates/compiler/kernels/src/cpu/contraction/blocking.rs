@@ -55,7 +55,7 @@ impl Blocking {
         // L2 holds a block of panels, the next one and the rows. The first block is waited for, so it stays modest.
         let block = (l2 / 4).min(MAX_BLOCK_FLOATS);
         let deepest = l2 * 3 / 8 / width;
-        let can_cut = contraction.taps.is_none() && contraction.channels.as_const().is_some() && all_tiles > 1;
+        let can_cut = contraction.taps.is_none() && contraction.channels.as_const().is_some();
         let depth = (can_cut && full_depth >= deepest)
             .then(|| even_part(full_depth, l2 / 8 / width).next_multiple_of(LINE_FLOATS));
         let panels = even_part(all_panels, block / (depth.unwrap_or(full_depth) * width));

@@ -156,11 +156,6 @@ impl<'b> Task<'_, 'b> {
         let staged = |row: usize, vector: usize| {
             self.staged(pass, b.index(row), (panel - self.first_panel) * of.panel_width + vector * lanes)
         };
-        if self.blocking.depth.is_some() {
-            b.when(pass.first_channel.greater(0), || {
-                tile.for_each(|row, vector, sum| sum.set(staged(row, vector).load(self.cpu.vector(), None)));
-            });
-        }
         if self.blocking.streams {
             let row_axes: Vec<_> = of.rows.iter().map(|run| run.axis).collect();
             tile.for_each(|row, vector, _| {
@@ -170,6 +165,14 @@ impl<'b> Task<'_, 'b> {
             });
         }
         self.sum(pass, &tile, panel);
+        if self.blocking.depth.is_some() {
+            // Each depth block is summed from zero, which keeps the rounding error of a long sum small.
+            b.when(pass.first_channel.greater(0), || {
+                tile.for_each(|row, vector, sum| {
+                    sum.set(sum.get() + staged(row, vector).load(self.cpu.vector(), None))
+                });
+            });
+        }
         tile.for_each(|row, vector, sum| match self.is_staged {
             true => staged(row, vector).store(sum.get(), None),
             false => site(row, vector).finish(of.group, Some(sum.get())),

@@ -15,7 +15,7 @@ use crate::template::loops::{Lanes, div_rem, total, unflatten};
 use crate::template::site::Site;
 
 /// With no more rows than this, reading the right side is all the work, and teams share out its depth.
-const MAX_THIN_ROWS: usize = 8;
+pub(in crate::gpu) const MAX_THIN_ROWS: usize = 8;
 /// The rows and columns that a thread may have.
 const REGISTER_TILES: [[usize; 2]; 9] = [[8, 8], [8, 4], [4, 8], [4, 4], [4, 2], [2, 4], [2, 2], [4, 1], [1, 1]];
 

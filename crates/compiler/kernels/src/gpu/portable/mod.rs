@@ -10,6 +10,7 @@ mod tile;
 mod vectors;
 mod window;
 
+pub(super) use contraction::MAX_THIN_ROWS;
 use kernway_base::Dim;
 use kernway_graph::Op;
 use kernway_kir::Builder;

@@ -6,15 +6,15 @@
 use kernway_base::{DType, Dim, TensorAccess, TensorMap};
 use kernway_kir::{Builder, Cell, Type, Val};
 
+use super::instructions::WARP;
 use super::{COLUMN_GROUP, Gpu, Problem, Written};
 use crate::template::loops::div_rem;
 use crate::template::{Launch, typical};
 
-const WARP: usize = 32;
 const WARPGROUP: usize = 4 * WARP;
 const WARPGROUP_ROWS: usize = 64;
 /// A stage holds this many bytes of each row: the width of the swizzle, and four `wgmma` steps.
-pub(super) const ROW_BYTES: usize = 128;
+pub(in crate::gpu) const ROW_BYTES: usize = 128;
 const BARRIER_BYTES: usize = 8;
 /// Steps of weights asked into L2 while the kernel before is still running.
 const EARLY_STEPS: usize = 24;
@@ -97,7 +97,9 @@ struct Cursor<'b> {
 
 pub(super) fn write(b: &Builder, gpu: &Gpu, problem: &Problem) -> Written {
     let step_channels = ROW_BYTES / problem.dtype.size();
-    let tap_steps = problem.channels.div_ceil(step_channels);
+    // Windows that are all padding have no image to describe to the copy engine, and nothing to add.
+    let image = problem.window.map_or(Dim::from(1), |_| &problem.left.shape[1] * &problem.left.shape[2]);
+    let tap_steps = problem.channels.div_ceil(step_channels) * image.smaller(1);
     let steps = (&tap_steps * problem.taps).div_floor(problem.splits);
     let tiling = Tiling::choose(gpu, problem, typical(&steps));
     let tiles = &problem.batches

@@ -11,7 +11,7 @@ pub(super) const QUAD: usize = 4;
 pub(super) const MMA_ROWS: usize = 16;
 pub(super) const MMA_COLUMNS: usize = 8;
 /// What one thread copies at a time, and one row of a matrix that `ldmatrix` loads.
-pub(super) const PIECE_BYTES: usize = 16;
+pub(in crate::gpu) const PIECE_BYTES: usize = 16;
 
 /// Starts copying a piece to scratch memory. Unless it `exists`, nothing is read and zeros are written.
 pub(super) fn copy_piece<'b>(destination: Val<'b>, source: Val<'b>, exists: Val<'b>) {

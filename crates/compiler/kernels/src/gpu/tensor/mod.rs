@@ -6,6 +6,8 @@ mod instructions;
 mod problem;
 mod warp;
 
+pub(super) use hopper::ROW_BYTES;
+pub(super) use instructions::PIECE_BYTES;
 use kernway_base::{DType, Dim, GpuLevel};
 use kernway_graph::{Op, Packed};
 use kernway_kir::Builder;
@@ -30,7 +32,7 @@ pub(super) fn write(b: &Builder, group: &Group, gpu: &Gpu) -> Written {
 pub(super) fn splits(gpu: &Gpu, rows: &Dim, shape: &[Dim], dtype: DType) -> usize {
     match (rows.as_usize(), shape.iter().map(Dim::as_usize).collect::<Vec<_>>().as_slice()) {
         (Some(rows), &[Some(1), Some(columns), Some(taps), Some(channels)]) if has_wgmma(gpu) => {
-            hopper::splits(gpu, rows, columns, taps * (channels * dtype.size()).div_ceil(hopper::ROW_BYTES))
+            hopper::splits(gpu, rows, columns, taps * (channels * dtype.size()).div_ceil(ROW_BYTES))
         }
         _ => 1,
     }
