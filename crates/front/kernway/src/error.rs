@@ -87,7 +87,7 @@ impl Error {
         let kind = match error {
             Device(error) => return Error::from_device(error),
             NoTarget { .. } => ErrorKind::Unavailable,
-            DimensionTooLarge { .. } | Output { .. } => ErrorKind::Limit,
+            DimensionTooLarge { .. } | Output { .. } | Download(_) => ErrorKind::Limit,
             Size { cause: kernway_module::SizeError::Overflow, .. } => ErrorKind::Limit,
             _ => ErrorKind::InvalidInput,
         };

@@ -23,6 +23,7 @@
 #![warn(missing_docs)]
 
 mod compiler;
+mod device_tensor;
 mod error;
 mod module;
 mod names;
@@ -32,6 +33,7 @@ mod session;
 mod targets;
 
 pub use compiler::Compiler;
+pub use device_tensor::DeviceTensor;
 pub use error::{Error, ErrorKind, Result};
 pub use kernway_base::{DType, Element, Tensor, TensorError, bf16, f16};
 pub use module::{LoadOptions, Module};

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use kernway_executor::Executor;
 
-use crate::{Error, Outputs, Port, Result, Target, Tensor};
+use crate::{DeviceTensor, Error, Outputs, Port, Result, Target, Tensor};
 
 /// A module loaded on a device. Any number of threads can run it at once.
 #[derive(Debug)]
@@ -77,6 +77,23 @@ impl Session {
         outputs.ports = self.outputs.clone();
         let result = self.executor.run_into(inputs, &mut outputs.tensors);
         result.map_err(Error::from_executor).inspect_err(|_| outputs.tensors.clear())
+    }
+
+    /// Copies `tensor` to this session's device, for [`Session::run_on_device`].
+    pub fn upload(&self, tensor: &Tensor) -> Result<DeviceTensor> {
+        self.executor.upload(tensor).map(DeviceTensor).map_err(Error::from_executor)
+    }
+
+    /// Like [`Session::run`], but the inputs and outputs stay on the device, so one run can feed the next.
+    ///
+    /// The inputs may come from any session on the same device.
+    pub fn run_on_device(
+        &self,
+        inputs: &[(impl AsRef<str>, impl Borrow<DeviceTensor>)],
+    ) -> Result<Outputs<DeviceTensor>> {
+        let inputs: Vec<_> = inputs.iter().map(|(name, tensor)| (name.as_ref(), &tensor.borrow().0)).collect();
+        let tensors = self.executor.run_on_device(&inputs).map_err(Error::from_executor)?;
+        Ok(Outputs { ports: self.outputs.clone(), tensors: tensors.into_iter().map(DeviceTensor).collect() })
     }
 
     /// Runs the model repeatedly for about `duration`, with inputs and outputs left on the device, and times each run.

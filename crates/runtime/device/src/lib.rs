@@ -5,6 +5,7 @@
 
 mod schedule;
 
+use std::any::Any;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -43,6 +44,25 @@ pub struct EntryPoint<'a> {
 pub trait Executable: Send + Sync {
     /// A queue for one more concurrent caller. It keeps alive all that it needs.
     fn open_queue(&self) -> Result<Box<dyn Queue>>;
+
+    /// `None` if kernels work in the host's memory.
+    fn memory(&self) -> Option<&dyn Memory> {
+        None
+    }
+}
+
+/// A device's own memory, which all the programs on that device share.
+pub trait Memory {
+    /// What `--device` calls the device. Buffers pass only between memories of the same name.
+    fn name(&self) -> &str;
+
+    fn upload(&self, bytes: &[u8]) -> Result<Box<dyn Buffer>>;
+}
+
+/// Bytes in a [`Memory`], which never change. It keeps alive all that it needs.
+pub trait Buffer: Any + Send + Sync {
+    /// `to` must be of the buffer's size.
+    fn download(&self, to: &mut [u8]) -> Result<()>;
 }
 
 /// One caller's working memory, and the schedules that it has recorded. They all share that memory.
@@ -59,6 +79,16 @@ pub trait Queue: Send {
     /// either direction, so `host` may receive nothing.
     fn repeat(&mut self, slot: usize, host: HostBuffers<'_, '_>) -> Result<()> {
         self.replay(slot, host)
+    }
+
+    /// Like [`Queue::replay`], but from buffers in [`Executable::memory`] to new ones. Only the checks reach the host.
+    fn replay_on_device(
+        &mut self,
+        _slot: usize,
+        _inputs: &[&dyn Buffer],
+        _checks: &mut [[i64; 2]],
+    ) -> Result<Vec<Box<dyn Buffer>>> {
+        Err(Error::Misuse("this device has no memory of its own"))
     }
 }
 

@@ -20,6 +20,8 @@ pub enum Error {
     RepeatedInput { name: String },
     #[error("input {name:?} holds {found}, but the model takes {expected}; convert it")]
     InputType { name: String, expected: DType, found: DType },
+    #[error("input {name:?} is on {found}, but the model is loaded on {expected}; download it, and upload it there")]
+    InputDevice { name: String, expected: String, found: String },
     #[error("input {name:?} has shape {found:?}, but the model takes {expected}: {detail}")]
     InputShape { name: String, expected: String, found: Vec<usize>, detail: String },
     #[error("axis {axis} of input {name:?} is {found}, past the limit of {} for a free dimension", Symbol::MAX)]
@@ -39,6 +41,8 @@ pub enum Error {
 
     #[error("cannot allocate output {name:?}: {cause}")]
     Output { name: String, cause: TensorError },
+    #[error("cannot download a tensor: {0}")]
+    Download(TensorError),
     #[error(transparent)]
     Device(#[from] kernway_device::Error),
 }

@@ -2,12 +2,28 @@
 
 use std::borrow::Borrow;
 
-use kernway_base::{Symbol, Tensor, display_shape};
+use kernway_base::{DType, Symbol, Tensor, display_shape};
 use kernway_module::plan::{Plan, Port};
 
 use crate::Error;
 
 const UNBOUND: i64 = -1;
+
+/// What matching needs of a tensor, wherever its elements are.
+pub(crate) trait Input {
+    fn dtype(&self) -> DType;
+    fn shape(&self) -> &[usize];
+}
+
+impl Input for Tensor {
+    fn dtype(&self) -> DType {
+        self.dtype()
+    }
+
+    fn shape(&self) -> &[usize] {
+        self.shape()
+    }
+}
 
 /// The outcome of matching. It is reused from run to run, so that only errors allocate.
 pub(crate) struct MatchedInputs {
@@ -21,22 +37,22 @@ impl MatchedInputs {
         MatchedInputs { positions: vec![None; plan.inputs.len()], symbols: vec![UNBOUND; plan.symbols.len()] }
     }
 
-    pub fn update(&mut self, plan: &Plan, inputs: &[(impl AsRef<str>, impl Borrow<Tensor>)]) -> Result<(), Error> {
+    pub fn update<T: Input>(&mut self, plan: &Plan, inputs: &[(impl AsRef<str>, impl Borrow<T>)]) -> Result<(), Error> {
         self.match_names(plan, inputs.iter().map(|(name, _)| name.as_ref()))?;
         self.symbols.fill(UNBOUND);
-        for (port, tensor) in plan.inputs.iter().zip(in_order(&self.positions, inputs)) {
+        for (port, tensor) in plan.inputs.iter().zip(in_order::<T>(&self.positions, inputs)) {
             check_type_and_rank(plan, port, tensor)?;
             bind_symbols(port, tensor, &mut self.symbols)?;
         }
         // A second pass, because an extent such as `2*n` may come before the input that gives `n`.
         plan.inputs
             .iter()
-            .zip(self.tensors(inputs))
+            .zip(self.tensors::<T>(inputs))
             .try_for_each(|(port, tensor)| self.check_extents(plan, port, tensor))
     }
 
     /// The caller's tensors in the plan's order.
-    pub fn tensors<'a>(&self, inputs: &'a [(impl Sized, impl Borrow<Tensor>)]) -> impl Iterator<Item = &'a Tensor> {
+    pub fn tensors<'a, T: 'a>(&self, inputs: &'a [(impl Sized, impl Borrow<T>)]) -> impl Iterator<Item = &'a T> {
         in_order(&self.positions, inputs)
     }
 
@@ -60,7 +76,7 @@ impl MatchedInputs {
         }
     }
 
-    fn check_extents(&self, plan: &Plan, port: &Port, tensor: &Tensor) -> Result<(), Error> {
+    fn check_extents(&self, plan: &Plan, port: &Port, tensor: &impl Input) -> Result<(), Error> {
         for (axis, (extent, &found)) in port.shape.iter().zip(tensor.shape()).enumerate() {
             let expected = extent.eval(&self.symbols).unwrap_or(i64::MAX);
             if usize::try_from(expected) == Ok(found) {
@@ -81,14 +97,14 @@ impl MatchedInputs {
     }
 }
 
-fn in_order<'a>(
+fn in_order<'a, T: 'a>(
     positions: &[Option<usize>],
-    inputs: &'a [(impl Sized, impl Borrow<Tensor>)],
-) -> impl Iterator<Item = &'a Tensor> {
+    inputs: &'a [(impl Sized, impl Borrow<T>)],
+) -> impl Iterator<Item = &'a T> {
     positions.iter().flatten().map(|&position| inputs[position].1.borrow())
 }
 
-fn check_type_and_rank(plan: &Plan, port: &Port, tensor: &Tensor) -> Result<(), Error> {
+fn check_type_and_rank(plan: &Plan, port: &Port, tensor: &impl Input) -> Result<(), Error> {
     if tensor.dtype() != port.dtype {
         return Err(Error::InputType { name: port.name.clone(), expected: port.dtype, found: tensor.dtype() });
     }
@@ -100,7 +116,7 @@ fn check_type_and_rank(plan: &Plan, port: &Port, tensor: &Tensor) -> Result<(), 
 }
 
 /// The first axis to mention a symbol gives its value.
-fn bind_symbols(port: &Port, tensor: &Tensor, symbols: &mut [i64]) -> Result<(), Error> {
+fn bind_symbols(port: &Port, tensor: &impl Input, symbols: &mut [i64]) -> Result<(), Error> {
     for (axis, (extent, &found)) in port.shape.iter().zip(tensor.shape()).enumerate() {
         if let Some(Symbol(index)) = extent.as_symbol()
             && symbols[index as usize] == UNBOUND
@@ -113,7 +129,7 @@ fn bind_symbols(port: &Port, tensor: &Tensor, symbols: &mut [i64]) -> Result<(),
     Ok(())
 }
 
-fn shape_error(plan: &Plan, port: &Port, tensor: &Tensor, detail: String) -> Error {
+fn shape_error(plan: &Plan, port: &Port, tensor: &impl Input, detail: String) -> Error {
     let expected = display_shape(&port.shape, &plan.symbols);
     Error::InputShape { name: port.name.clone(), expected, found: tensor.shape().to_vec(), detail }
 }

@@ -4,12 +4,12 @@ use std::borrow::Borrow;
 use std::time::Duration;
 
 use kernway_base::Tensor;
-use kernway_device::{HostBuffers, Queue};
+use kernway_device::{HostBuffers, Memory, Queue};
 use kernway_module::plan::{Buffer, CheckKind, Plan};
 
-use crate::Error;
 use crate::bind::bind;
 use crate::inputs::MatchedInputs;
+use crate::{Error, Resident};
 
 /// How many sets of input shapes stay ready to run, for each concurrent caller. The least recently used one goes first.
 pub const CACHED_SHAPES: usize = 64;
@@ -44,7 +44,7 @@ impl Lane {
     }
 
     pub fn check(&mut self, plan: &Plan, inputs: &[(impl AsRef<str>, impl Borrow<Tensor>)]) -> Result<(), Error> {
-        self.inputs.update(plan, inputs)?;
+        self.inputs.update::<Tensor>(plan, inputs)?;
         self.record(plan).map(drop)
     }
 
@@ -55,12 +55,8 @@ impl Lane {
         outputs: &mut Vec<Tensor>,
         times: Option<&mut [Duration]>,
     ) -> Result<(), Error> {
-        self.inputs.update(plan, inputs)?;
-        let position = match self.recordings.iter().position(|recording| recording.symbols == self.inputs.symbols) {
-            Some(position) => position,
-            None => self.record(plan)?,
-        };
-        self.recordings[..=position].rotate_right(1);
+        self.inputs.update::<Tensor>(plan, inputs)?;
+        self.select(plan)?;
         let recording = &self.recordings[0];
 
         prepare_outputs(plan, &recording.output_shapes, outputs)?;
@@ -72,6 +68,23 @@ impl Lane {
         };
         self.queue.replay(recording.slot, host)?;
         self.failed_check(plan).map_or(Ok(()), Err)
+    }
+
+    /// The inputs must be in `memory`, which is the queue's.
+    pub fn run_on_device(
+        &mut self,
+        plan: &Plan,
+        memory: &dyn Memory,
+        inputs: &[(&str, &Resident)],
+    ) -> Result<Vec<Resident>, Error> {
+        self.inputs.update::<Resident>(plan, inputs)?;
+        self.select(plan)?;
+        let recording = &self.recordings[0];
+        let buffers: Vec<_> = self.inputs.tensors(inputs).filter_map(Resident::buffer).collect();
+        let outputs = self.queue.replay_on_device(recording.slot, &buffers, &mut self.checks)?;
+        self.failed_check(plan).map_or(Ok(()), Err)?;
+        let outputs = plan.outputs.iter().zip(&recording.output_shapes).zip(outputs);
+        Ok(outputs.map(|((port, shape), buffer)| Resident::in_memory(memory, port.dtype, shape, buffer)).collect())
     }
 
     /// Runs again what has just run, with the same arguments, and with no copies to or from the device.
@@ -87,6 +100,16 @@ impl Lane {
             times: None,
         };
         Ok(self.queue.repeat(self.recordings[0].slot, host)?)
+    }
+
+    /// Puts the recording for the current inputs first, and makes it if there is none.
+    fn select(&mut self, plan: &Plan) -> Result<(), Error> {
+        let position = match self.recordings.iter().position(|recording| recording.symbols == self.inputs.symbols) {
+            Some(position) => position,
+            None => self.record(plan)?,
+        };
+        self.recordings[..=position].rotate_right(1);
+        Ok(())
     }
 
     /// Records the schedule for the current inputs, and returns its position.

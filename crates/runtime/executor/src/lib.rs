@@ -6,6 +6,7 @@ mod bind;
 mod error;
 mod inputs;
 mod lane;
+mod resident;
 
 use std::borrow::Borrow;
 use std::fmt;
@@ -19,6 +20,7 @@ use kernway_module::Module;
 use kernway_module::plan::{Plan, Port};
 pub use lane::CACHED_SHAPES;
 use lane::Lane;
+pub use resident::Resident;
 
 /// A module loaded on a device. Any number of threads can run it at once.
 pub struct Executor {
@@ -102,6 +104,30 @@ impl Executor {
         outputs: &mut Vec<Tensor>,
     ) -> Result<(), Error> {
         self.with_lane(|lane| lane.run(&self.plan, inputs, outputs, None))
+    }
+
+    /// Puts `tensor` where [`Executor::run_on_device`] can take it, for any executor on this device.
+    pub fn upload(&self, tensor: &Tensor) -> Result<Resident, Error> {
+        Ok(match self.executable.memory() {
+            Some(memory) => Resident::in_memory(memory, tensor.dtype(), tensor.shape(), memory.upload(tensor.bytes())?),
+            None => Resident::on_host(tensor.clone()),
+        })
+    }
+
+    /// Like [`Executor::run`], but the inputs and outputs never leave the device.
+    pub fn run_on_device(&self, inputs: &[(&str, &Resident)]) -> Result<Vec<Resident>, Error> {
+        let memory = self.executable.memory();
+        let here = memory.map_or(resident::HOST, |memory| memory.name());
+        if let Some(&(name, input)) = inputs.iter().find(|(_, input)| input.device() != here) {
+            return Err(Error::InputDevice { name: name.into(), expected: here.into(), found: input.device().into() });
+        }
+        if let Some(memory) = memory {
+            return self.with_lane(|lane| lane.run_on_device(&self.plan, memory, inputs));
+        }
+        // They are on the host, so this copies no element.
+        let inputs = inputs.iter().map(|(name, input)| Ok((name, input.download()?)));
+        let outputs = self.run(&inputs.collect::<Result<Vec<_>, Error>>()?)?;
+        Ok(outputs.into_iter().map(Resident::on_host).collect())
     }
 
     /// Runs the model once, as [`Executor::run`] does, and reports on each step in order.

@@ -100,5 +100,7 @@ fn compiled_matches(case: &Case, device: &dyn Device, info: &Info) -> Outcome {
         kernway_pipeline::compile(case.graph.clone(), &Target::Gpu(gpu), &|_| ()).map_err(|error| failed(&error))?;
     let module = Module::from_programs(vec![program]).map_err(|error| failed(&error))?;
     let executor = Executor::load(&module, device).map_err(|error| failed(&error))?;
-    executors_match(case, &[(format!("{gpu:?}"), executor)])
+    let executors = [(format!("{gpu:?}"), executor)];
+    // Twice, because the first run at each shape goes kernel by kernel.
+    (0..2).try_for_each(|_| executors_match(case, &executors))
 }

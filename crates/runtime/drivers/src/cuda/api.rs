@@ -80,6 +80,7 @@ function_table!(Functions {
     fn cuMemFreeHost(address: Handle) -> Status;
     fn cuMemcpyHtoDAsync_v2(to: u64, from: *const u8, bytes: usize, stream: Handle) -> Status;
     fn cuMemcpyDtoHAsync_v2(to: *mut u8, from: u64, bytes: usize, stream: Handle) -> Status;
+    fn cuMemcpyDtoDAsync_v2(to: u64, from: u64, bytes: usize, stream: Handle) -> Status;
     fn cuMemsetD8Async(address: u64, value: u8, bytes: usize, stream: Handle) -> Status;
     fn cuStreamCreate(stream: *mut Handle, flags: u32) -> Status;
     fn cuStreamDestroy_v2(stream: Handle) -> Status;

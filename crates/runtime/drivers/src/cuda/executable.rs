@@ -6,9 +6,10 @@ use std::ffi::CStr;
 use std::sync::Arc;
 
 use kernway_base::{GpuKernel, LibraryCall, TensorMap};
-use kernway_device::{Error, Executable, Image, Queue, Result, SharedBytes};
+use kernway_device::{Buffer, Error, Executable, Image, Memory, Queue, Result, SharedBytes};
 
 use super::api;
+use super::buffer::CudaBuffer;
 use super::context::{Context, Owned};
 use super::libraries::find_library;
 use super::stream::CudaStream;
@@ -81,6 +82,20 @@ impl CudaExecutable {
 impl Executable for CudaExecutable {
     fn open_queue(&self) -> Result<Box<dyn Queue>> {
         Ok(Box::new(GpuQueue::new(CudaStream::new(self.0.clone())?)))
+    }
+
+    fn memory(&self) -> Option<&dyn Memory> {
+        Some(self)
+    }
+}
+
+impl Memory for CudaExecutable {
+    fn name(&self) -> &str {
+        &self.0.context.name
+    }
+
+    fn upload(&self, bytes: &[u8]) -> Result<Box<dyn Buffer>> {
+        Ok(Box::new(CudaBuffer::upload(&self.0.context, bytes)?))
     }
 }
 

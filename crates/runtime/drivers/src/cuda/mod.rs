@@ -1,6 +1,7 @@
 //! NVIDIA GPUs, through the driver alone. Each recorded schedule is one CUDA graph.
 
 mod api;
+mod buffer;
 mod context;
 mod executable;
 mod launch;

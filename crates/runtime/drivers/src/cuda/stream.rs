@@ -7,15 +7,17 @@ use std::sync::Arc;
 use std::time::Duration;
 use std::{ptr, slice};
 
-use kernway_device::{Error, HostBuffers, Result};
+use kernway_device::{Buffer, Error, HostBuffers, Result};
 
 use super::api::{self, Driver};
+use super::buffer::CudaBuffer;
 use super::context::Owned;
 use super::executable::{ALIGNMENT, Loaded};
 use super::launch::{Launch, capture};
 use super::libraries::Connections;
-use crate::gpu::fault::{fault, waits_for_each_kernel};
+use crate::gpu::fault::{fault, first_cause};
 use crate::gpu::layout::{CHECK_BYTES, Layout, Place, Room, Rules};
+use crate::gpu::own_buffer;
 use crate::gpu::queue::Stream;
 
 /// A large input leaves in pieces, so that one crosses the bus while the next is staged.
@@ -94,16 +96,64 @@ impl Stream for CudaStream {
         recording: &Recording,
         workspace: &mut Workspace,
         mut host: Option<HostBuffers<'_, '_>>,
+        stepwise: bool,
     ) -> Result<()> {
         let _current = self.loaded.context.enter()?;
-        let enqueued = self.enqueue(layout, recording, workspace, host.as_mut());
-        let ended = self.wait(&recording.launches);
-        // A fault also fails whatever is enqueued after it, so it comes first, unless its kernel is known already.
-        if !matches!(enqueued, Err(Error::Fault(_))) {
-            ended?;
-        }
-        enqueued?;
+        let enqueued = self.enqueue(layout, recording, workspace, host.as_mut(), stepwise);
+        first_cause(enqueued, self.wait(&recording.launches))?;
         host.map_or(Ok(()), |host| deliver(layout, workspace, host))
+    }
+
+    fn run_on_device(
+        &self,
+        layout: &Layout,
+        recording: &Recording,
+        workspace: &mut Workspace,
+        inputs: &[&dyn Buffer],
+        checks: &mut [[i64; 2]],
+        stepwise: bool,
+    ) -> Result<Vec<Box<dyn Buffer>>> {
+        let (context, api, stream) = (&self.loaded.context, &self.driver.api, self.stream.handle);
+        let _current = context.enter()?;
+        let [input_places, check_places, output_places] = layout.exchanged(&layout.places);
+        let outputs = output_places.iter().map(|place| CudaBuffer::allocate(context, place.bytes));
+        let outputs = outputs.collect::<Result<Vec<_>>>()?;
+        let copy = |to, from, bytes| match bytes {
+            0 => Ok(()),
+            // SAFETY: both sides have that many bytes, and live until the wait below.
+            _ => self
+                .driver
+                .check("copy a tensor within the GPU", unsafe { (api.cuMemcpyDtoDAsync_v2)(to, from, bytes, stream) }),
+        };
+        // The checks are neighbours, so one command serves them all.
+        let span = check_places.first().zip(check_places.last());
+        let span = span.map(|(first, last)| (first.offset, last.offset + last.bytes - first.offset));
+        let enqueue = || {
+            for (place, input) in input_places.iter().zip(inputs) {
+                // Sessions on one GPU share its primary context, so its name is enough.
+                let input = own_buffer(*input, |own: &CudaBuffer| {
+                    own.bytes == place.bytes && own.context.name == context.name
+                })?;
+                copy(workspace.address(place.offset), input.address(), place.bytes)?;
+            }
+            if let Some((start, bytes)) = span {
+                // SAFETY: the workspace holds the range.
+                let status = unsafe { (api.cuMemsetD8Async)(workspace.address(start), 0, bytes, stream) };
+                self.driver.check("clear the checks", status)?;
+            }
+            self.launch(recording, stepwise)?;
+            for (place, output) in output_places.iter().zip(&outputs) {
+                copy(output.address(), workspace.address(place.offset), place.bytes)?;
+            }
+            let Some((start, bytes)) = span else { return Ok(()) };
+            // SAFETY: both sides hold the range, and the host leaves it alone until the wait below.
+            self.driver.check("copy the checks from the GPU", unsafe {
+                (api.cuMemcpyDtoHAsync_v2)(workspace.staging(start), workspace.address(start), bytes, stream)
+            })
+        };
+        first_cause(enqueue(), self.wait(&recording.launches))?;
+        deliver_checks(check_places, workspace, checks);
+        Ok(outputs.into_iter().map(|output| Box::new(output) as _).collect())
     }
 }
 
@@ -120,12 +170,13 @@ impl CudaStream {
         recording: &Recording,
         workspace: &mut Workspace,
         host: Option<&mut HostBuffers<'_, '_>>,
+        stepwise: bool,
     ) -> Result<()> {
-        let Some(host) = host else { return self.launch(recording) };
+        let Some(host) = host else { return self.launch(recording, stepwise) };
         self.upload(layout, workspace, host)?;
         match &mut host.times {
             Some(times) => self.time(layout, recording, times)?,
-            None => self.launch(recording)?,
+            None => self.launch(recording, stepwise)?,
         }
         let [_, checks, outputs] = layout.exchanged(&layout.places);
         let Some(first) = checks.iter().chain(outputs).next() else { return Ok(()) };
@@ -172,9 +223,9 @@ impl CudaStream {
         if unsent.is_empty() { Ok(()) } else { send(workspace, &mut unsent) }
     }
 
-    fn launch(&self, recording: &Recording) -> Result<()> {
+    fn launch(&self, recording: &Recording, stepwise: bool) -> Result<()> {
         match &recording.graph {
-            Some(graph) if !waits_for_each_kernel() => {
+            Some(graph) if !stepwise => {
                 // SAFETY: the queue keeps the graph's workspace and kernels alive.
                 let status = unsafe { (self.driver.api.cuGraphLaunch)(graph.handle, self.stream.handle) };
                 self.driver.check("launch a CUDA graph", status)
@@ -246,14 +297,18 @@ impl CudaStream {
 /// Hands over the checks and outputs that have arrived in pinned memory.
 fn deliver(layout: &Layout, workspace: &mut Workspace, host: HostBuffers<'_, '_>) -> Result<()> {
     let [_, checks, outputs] = layout.exchanged(&layout.places);
-    for (check, &Place { offset, bytes, .. }) in host.checks.iter_mut().zip(checks) {
-        let (words, _) = workspace.staged(offset, bytes).as_chunks();
-        *check = [0, 1].map(|word| i64::from_ne_bytes(words[word]));
-    }
+    deliver_checks(checks, workspace, host.checks);
     for place in outputs {
         place.matching(host.outputs.next())?.copy_from_slice(workspace.staged(place.offset, place.bytes));
     }
     Ok(())
+}
+
+fn deliver_checks(places: &[Place], workspace: &mut Workspace, checks: &mut [[i64; 2]]) {
+    for (check, &Place { offset, bytes, .. }) in checks.iter_mut().zip(places) {
+        let (words, _) = workspace.staged(offset, bytes).as_chunks();
+        *check = [0, 1].map(|word| i64::from_ne_bytes(words[word]));
+    }
 }
 
 impl Workspace {

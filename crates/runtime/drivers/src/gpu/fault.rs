@@ -1,11 +1,12 @@
 //! Names the kernel behind a fault.
 //!
 //! A fault ends the context and all that it knew, so afterwards nothing can be asked or tried again. Only a run that
-//! waits for each kernel knows which one it was, and that is too slow to do always.
+//! waits for each kernel knows which one it was, and that is too slow to do always. So a schedule's first run does,
+//! which catches any fault that depends only on shapes.
 
 use std::sync::LazyLock;
 
-use kernway_device::Error;
+use kernway_device::{Error, Result};
 
 const SYNC_VARIABLE: &str = "KERNWAY_SYNC_KERNELS";
 const MOST_NAMES: usize = 8;
@@ -40,6 +41,12 @@ pub fn fault<'a>(device: &str, cause: &str, launched: impl Iterator<Item = &'a s
             )
         }
     })
+}
+
+/// The outcome of enqueueing and then waiting. A fault also fails whatever is enqueued after it, so it comes first,
+/// unless its kernel is known already.
+pub fn first_cause(enqueued: Result<()>, ended: Result<()>) -> Result<()> {
+    if matches!(enqueued, Err(Error::Fault(_))) { enqueued } else { ended.and(enqueued) }
 }
 
 #[cfg(test)]

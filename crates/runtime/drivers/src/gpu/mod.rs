@@ -5,10 +5,11 @@ pub(crate) mod layout;
 pub(crate) mod library;
 pub(crate) mod queue;
 
+use std::any::Any;
 use std::ffi::CString;
 
 use kernway_base::{GpuKernel, GpuLevel, GpuRecord, LibraryCall};
-use kernway_device::{EntryPoint, Error, Result, SharedBytes};
+use kernway_device::{Buffer, EntryPoint, Error, Result, SharedBytes};
 
 /// A GPU, and the limits that kernels are sized from.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -65,6 +66,14 @@ pub(crate) fn check_limit(kernel: &str, needed: usize, limit: usize, unit: &str,
          compile the model again with --device {device}"
     )))
 }
+
+/// A driver's own view of `buffer`, if it `fits`.
+pub(crate) fn own_buffer<B: Buffer>(buffer: &dyn Buffer, fits: impl FnOnce(&B) -> bool) -> Result<&B> {
+    let own = (buffer as &dyn Any).downcast_ref().filter(|own| fits(own));
+    own.ok_or(Error::Misuse("a buffer is on another device, or not of the size that was recorded"))
+}
+
+pub(crate) const WRONG_DOWNLOAD: Error = Error::Misuse("a download is not of its buffer's size");
 
 pub(crate) fn bytes_of(weight: &SharedBytes) -> &[u8] {
     (**weight).as_ref()

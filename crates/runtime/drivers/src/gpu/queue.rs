@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
-use kernway_device::{Error, HostBuffers, Queue, Result, Schedule};
+use kernway_device::{Buffer, Error, HostBuffers, Queue, Result, Schedule};
 
+use super::fault::waits_for_each_kernel;
 use super::layout::{Layout, MISMATCH, Room, Rules};
 
 /// A vendor's in-order queue of commands, for one loaded program.
@@ -22,13 +23,27 @@ pub trait Stream: Send {
     fn prepare(&self, layout: &Layout, workspace: &Self::Workspace) -> Result<Self::Recording>;
 
     /// Launches and waits, with copies if there is a `host`. Even after a failure, nothing is still running.
+    ///
+    /// With `stepwise` it waits after each launch, so that a fault names its kernel.
     fn run(
         &self,
         layout: &Layout,
         recording: &Self::Recording,
         workspace: &mut Self::Workspace,
         host: Option<HostBuffers<'_, '_>>,
+        stepwise: bool,
     ) -> Result<()>;
+
+    /// Like `run`, with copies from `inputs` and to new buffers, all within the device.
+    fn run_on_device(
+        &self,
+        layout: &Layout,
+        recording: &Self::Recording,
+        workspace: &mut Self::Workspace,
+        inputs: &[&dyn Buffer],
+        checks: &mut [[i64; 2]],
+        stepwise: bool,
+    ) -> Result<Vec<Box<dyn Buffer>>>;
 }
 
 pub struct GpuQueue<S: Stream> {
@@ -44,6 +59,8 @@ pub struct GpuQueue<S: Stream> {
 struct Slot<S: Stream> {
     layout: Layout,
     recording: S::Recording,
+    /// Until a run has succeeded, runs go kernel by kernel.
+    has_run: bool,
 }
 
 impl<S: Stream> GpuQueue<S> {
@@ -72,17 +89,29 @@ impl<S: Stream> GpuQueue<S> {
         Ok(recording)
     }
 
-    fn run(&mut self, number: usize, host: Option<HostBuffers<'_, '_>>) -> Result<()> {
+    /// Gives `run` the slot, and whether to go stepwise.
+    fn with_slot<T>(
+        &mut self,
+        number: usize,
+        run: impl FnOnce(&S, &Slot<S>, &mut S::Workspace, bool) -> Result<T>,
+    ) -> Result<T> {
         self.resident = None;
-        let (Some(Some(slot)), Some(workspace)) = (self.slots.get(number), &mut self.workspace) else {
+        let (Some(Some(slot)), Some(workspace)) = (self.slots.get_mut(number), &mut self.workspace) else {
             return Err(Error::Misuse("an empty slot was replayed"));
         };
-        if host.as_ref().is_some_and(|host| host.checks.len() != slot.layout.checks) {
-            return Err(MISMATCH);
-        }
-        self.stream.run(&slot.layout, &slot.recording, workspace, host)?;
+        let result = run(&self.stream, slot, workspace, !slot.has_run || waits_for_each_kernel())?;
+        slot.has_run = true;
         self.resident = Some(number);
-        Ok(())
+        Ok(result)
+    }
+
+    fn run(&mut self, number: usize, host: Option<HostBuffers<'_, '_>>) -> Result<()> {
+        self.with_slot(number, |stream, slot, workspace, stepwise| {
+            if host.as_ref().is_some_and(|host| host.checks.len() != slot.layout.checks) {
+                return Err(MISMATCH);
+            }
+            stream.run(&slot.layout, &slot.recording, workspace, host, stepwise)
+        })
     }
 }
 
@@ -98,7 +127,7 @@ impl<S: Stream> Queue for GpuQueue<S> {
         if self.slots.len() <= slot {
             self.slots.resize_with(slot + 1, || None);
         }
-        self.slots[slot] = Some(Slot { layout, recording });
+        self.slots[slot] = Some(Slot { layout, recording, has_run: false });
         Ok(())
     }
 
@@ -115,5 +144,19 @@ impl<S: Stream> Queue for GpuQueue<S> {
             return Err(Error::Misuse("a slot was repeated whose inputs are not on the device"));
         }
         self.run(slot, None)
+    }
+
+    fn replay_on_device(
+        &mut self,
+        slot: usize,
+        inputs: &[&dyn Buffer],
+        checks: &mut [[i64; 2]],
+    ) -> Result<Vec<Box<dyn Buffer>>> {
+        self.with_slot(slot, |stream, slot, workspace, stepwise| {
+            if inputs.len() != slot.layout.inputs || checks.len() != slot.layout.checks {
+                return Err(MISMATCH);
+            }
+            stream.run_on_device(&slot.layout, &slot.recording, workspace, inputs, checks, stepwise)
+        })
     }
 }

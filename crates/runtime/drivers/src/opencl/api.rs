@@ -69,11 +69,16 @@ function_table!(Functions {
         queue: Handle, buffer: Handle, blocking: u32, offset: usize, bytes: usize, to: *mut u8,
         waits: u32, wait_list: *const Handle, event: *mut Handle,
     ) -> Status;
+    fn clEnqueueCopyBuffer(
+        queue: Handle, from: Handle, to: Handle, from_offset: usize, to_offset: usize, bytes: usize,
+        waits: u32, wait_list: *const Handle, event: *mut Handle,
+    ) -> Status;
     fn clEnqueueNDRangeKernel(
         queue: Handle, kernel: Handle, rank: u32, offset: *const usize, global: *const usize, local: *const usize,
         waits: u32, wait_list: *const Handle, event: *mut Handle,
     ) -> Status;
     fn clFinish(queue: Handle) -> Status;
+    fn clWaitForEvents(count: u32, events: *const Handle) -> Status;
     fn clGetEventProfilingInfo(event: Handle, what: u32, capacity: usize, value: *mut u64, bytes: *mut usize) -> Status;
     fn clReleaseEvent(event: Handle) -> Status;
 });

@@ -2,7 +2,7 @@
 #![allow(unsafe_code)]
 
 use std::ptr;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
 use kernway_base::GpuLevel;
 use kernway_device::{Error, Result};
@@ -97,7 +97,20 @@ pub struct Context {
 }
 
 impl Context {
-    pub fn open(id: DeviceId, index: usize) -> Result<Context> {
+    /// The device's one context, because a buffer cannot leave the context that it was made in.
+    pub fn shared(id: DeviceId, index: usize) -> Result<Arc<Context>> {
+        static OPEN: Mutex<Vec<Weak<Context>>> = Mutex::new(Vec::new());
+        let mut open = OPEN.lock().unwrap_or_else(PoisonError::into_inner);
+        open.retain(|context| context.strong_count() > 0);
+        if let Some(context) = open.iter().filter_map(Weak::upgrade).find(|context| context.device == id.handle) {
+            return Ok(context);
+        }
+        let context = Arc::new(Context::open(id, index)?);
+        open.push(Arc::downgrade(&context));
+        Ok(context)
+    }
+
+    fn open(id: DeviceId, index: usize) -> Result<Context> {
         let (api, none) = (id.api, Handle::default());
         let properties = [api::CONTEXT_PLATFORM, id.platform.0, 0];
         // SAFETY: the properties end in zero, and there is one device and no callback.
@@ -128,15 +141,23 @@ impl Context {
         self.is_pocl.then(|| TURN.lock().unwrap_or_else(PoisonError::into_inner))
     }
 
+    pub fn queue(&self, properties: u64) -> Result<Owned> {
+        // SAFETY: the device is the context's.
+        let queue = Owned::create(self.api.clReleaseCommandQueue, |status| unsafe {
+            (self.api.clCreateCommandQueue)(self.context.handle, self.device, properties, status)
+        });
+        queue.map_err(|status| self.failure("create a command queue", status))
+    }
+
     /// A buffer that kernels may write.
     pub fn allocate(&self, bytes: usize) -> Result<Owned> {
         self.buffer("one buffer of this run", api::MEM_READ_WRITE, bytes.max(1), ptr::null())
     }
 
     /// A constant buffer with a copy of `bytes`.
-    pub fn upload(&self, bytes: &[u8]) -> Result<Owned> {
+    pub fn upload(&self, what: &'static str, bytes: &[u8]) -> Result<Owned> {
         let bytes = if bytes.is_empty() { &[0] } else { bytes };
-        self.buffer("one weight", api::MEM_READ_ONLY | api::MEM_COPY_HOST_PTR, bytes.len(), bytes.as_ptr())
+        self.buffer(what, api::MEM_READ_ONLY | api::MEM_COPY_HOST_PTR, bytes.len(), bytes.as_ptr())
     }
 
     fn buffer(&self, what: &'static str, flags: u64, bytes: usize, host: *const u8) -> Result<Owned> {
@@ -148,6 +169,10 @@ impl Context {
             (self.api.clCreateBuffer)(self.context.handle, flags, bytes, host, status)
         });
         buffer.map_err(|status| self.failure("allocate device memory", status))
+    }
+
+    pub fn check(&self, action: &'static str, status: Status) -> Result<()> {
+        if status == api::SUCCESS { Ok(()) } else { Err(self.failure(action, status)) }
     }
 
     /// Drivers allocate late, so any command may be the one to run out of memory.

@@ -4,9 +4,10 @@
 use std::ffi::CString;
 use std::sync::Arc;
 
-use kernway_device::{Error, Executable, Image, Queue, Result};
+use kernway_device::{Buffer, Error, Executable, Image, Memory, Queue, Result};
 
 use super::api::{self, Owned};
+use super::buffer::OpenClBuffer;
 use super::context::Context;
 use super::stream::OpenClStream;
 use crate::gpu::library::{Handle, text_of};
@@ -37,7 +38,8 @@ impl OpenClExecutable {
             return Err(Error::OutOfMemory { what, needed: weight_bytes, available });
         }
         let kernels = build_kernels(context, image)?;
-        let weights = image.weights.iter().map(|weight| context.upload(bytes_of(weight))).collect::<Result<_>>()?;
+        let weights =
+            image.weights.iter().map(|weight| context.upload("one weight", bytes_of(weight))).collect::<Result<_>>()?;
         Ok(OpenClExecutable(Arc::new(Loaded { kernels, weights, weight_bytes, context: context.clone() })))
     }
 }
@@ -45,6 +47,20 @@ impl OpenClExecutable {
 impl Executable for OpenClExecutable {
     fn open_queue(&self) -> Result<Box<dyn Queue>> {
         Ok(Box::new(GpuQueue::new(OpenClStream::new(self.0.clone())?)))
+    }
+
+    fn memory(&self) -> Option<&dyn Memory> {
+        Some(self)
+    }
+}
+
+impl Memory for OpenClExecutable {
+    fn name(&self) -> &str {
+        &self.0.context.name
+    }
+
+    fn upload(&self, bytes: &[u8]) -> Result<Box<dyn Buffer>> {
+        Ok(Box::new(OpenClBuffer::upload(&self.0.context, bytes)?))
     }
 }
 

@@ -1,6 +1,7 @@
 //! Any device with an OpenCL 1.2 driver. Its kernels arrive as source, and are built when they are loaded.
 
 mod api;
+mod buffer;
 mod context;
 mod executable;
 mod stream;
@@ -27,7 +28,7 @@ impl OpenCl {
         let devices = context::devices()?;
         let remedy = "install your device's OpenCL driver, or pocl-opencl-icd to run on the processor";
         let id = devices.get(index).ok_or_else(|| no_such_device("opencl", index, devices.len(), remedy))?;
-        Ok(OpenCl(Arc::new(Context::open(*id, index)?)))
+        Ok(OpenCl(Context::shared(*id, index)?))
     }
 
     pub fn info(&self) -> &Info {

@@ -5,18 +5,21 @@ use std::sync::Arc;
 use std::time::Duration;
 use std::{ptr, slice};
 
-use kernway_device::{Error, HostBuffers, Result};
+use kernway_device::{Buffer, Error, HostBuffers, Result};
 
 use super::api::{self, Functions, Owned, Status};
+use super::buffer::OpenClBuffer;
 use super::executable::Loaded;
-use crate::gpu::check_limit;
-use crate::gpu::fault::{fault, waits_for_each_kernel};
+use crate::gpu::fault::{fault, first_cause};
 use crate::gpu::layout::{CHECK_BYTES, Call, Layout, Place, Room, Rules, Word};
 use crate::gpu::library::Handle;
 use crate::gpu::queue::Stream;
+use crate::gpu::{check_limit, own_buffer};
 
 /// What kernels assume of every buffer.
 const MIN_ALIGNMENT: usize = 64;
+
+static CLEARED: [u8; CHECK_BYTES] = [0; CHECK_BYTES];
 
 pub struct OpenClStream {
     queue: Owned,
@@ -65,31 +68,63 @@ impl Stream for OpenClStream {
         recording: &Recording,
         blocks: &mut Vec<Owned>,
         host: Option<HostBuffers<'_, '_>>,
+        stepwise: bool,
     ) -> Result<()> {
         let timed = host.as_ref().is_some_and(|host| host.times.is_some());
         let queue = if timed { self.timed_queue.handle } else { self.queue.handle };
         let _turn = self.loaded.context.turn();
-        let enqueued = self.enqueue(queue, layout, recording, blocks, host);
-        let ended = self.wait(queue, &layout.calls);
-        // A fault also fails whatever is enqueued after it, so it comes first, unless its kernel is known already.
-        if !matches!(enqueued, Err(Error::Fault(_))) {
-            ended?;
-        }
-        enqueued
+        let enqueued = self.enqueue(queue, layout, recording, blocks, host, stepwise);
+        first_cause(enqueued, self.wait(queue, &layout.calls))
+    }
+
+    fn run_on_device(
+        &self,
+        layout: &Layout,
+        recording: &Recording,
+        blocks: &mut Vec<Owned>,
+        inputs: &[&dyn Buffer],
+        checks: &mut [[i64; 2]],
+        stepwise: bool,
+    ) -> Result<Vec<Box<dyn Buffer>>> {
+        let (context, queue) = (&self.loaded.context, self.queue.handle);
+        let [input_places, check_places, output_places] = layout.exchanged(&layout.places);
+        let outputs = output_places.iter().map(|place| OpenClBuffer::allocate(context, place.bytes));
+        let outputs = outputs.collect::<Result<Vec<_>>>()?;
+        let copy = |(from, start): (&Owned, usize), (to, offset): (&Owned, usize), bytes| {
+            if bytes == 0 {
+                return Ok(());
+            }
+            let (from, to, no_waits, no_event) = (from.handle, to.handle, ptr::null(), ptr::null_mut());
+            // SAFETY: both buffers are alive, and the driver checks the ranges.
+            context.check("copy a tensor within the device", unsafe {
+                (self.api.clEnqueueCopyBuffer)(queue, from, to, start, offset, bytes, 0, no_waits, no_event)
+            })
+        };
+        let mut enqueue = || {
+            for (place, input) in input_places.iter().zip(inputs) {
+                let input = own_buffer(*input, |own: &OpenClBuffer| {
+                    own.bytes == place.bytes && Arc::ptr_eq(&own.context, context)
+                })?;
+                copy((&input.memory, 0), (&blocks[place.block], place.offset), place.bytes)?;
+            }
+            check_places.iter().try_for_each(|place| self.write(queue, blocks, place, &CLEARED))?;
+            self.launch_all(queue, layout, recording, None, stepwise)?;
+            for (place, output) in output_places.iter().zip(&outputs) {
+                copy((&blocks[place.block], place.offset), (&output.memory, 0), place.bytes)?;
+            }
+            self.read_checks(queue, blocks, check_places, checks)
+        };
+        let _turn = context.turn();
+        first_cause(enqueue(), self.wait(queue, &layout.calls))?;
+        Ok(outputs.into_iter().map(|output| Box::new(output) as _).collect())
     }
 }
 
 impl OpenClStream {
     pub fn new(loaded: Arc<Loaded>) -> Result<OpenClStream> {
-        let (context, api) = (&loaded.context, loaded.context.api);
-        let open = |properties| {
-            // SAFETY: the device is the context's.
-            let queue = Owned::create(api.clReleaseCommandQueue, |status| unsafe {
-                (api.clCreateCommandQueue)(context.context.handle, context.device, properties, status)
-            });
-            queue.map_err(|status| context.failure("create a command queue", status))
-        };
-        Ok(OpenClStream { queue: open(0)?, timed_queue: open(api::QUEUE_PROFILING_ENABLE)?, api, loaded })
+        let context = &loaded.context;
+        let (queue, timed_queue) = (context.queue(0)?, context.queue(api::QUEUE_PROFILING_ENABLE)?);
+        Ok(OpenClStream { queue, timed_queue, api: context.api, loaded })
     }
 
     /// Places go as a block and an offset. NVIDIA's driver loses writes to sub-buffers that overlap, as an arena's do.
@@ -141,66 +176,47 @@ impl OpenClStream {
         recording: &Recording,
         blocks: &[Owned],
         host: Option<HostBuffers<'_, '_>>,
+        stepwise: bool,
     ) -> Result<()> {
-        let Some(host) = host else { return self.launch_all(queue, layout, recording, None) };
+        let Some(host) = host else { return self.launch_all(queue, layout, recording, None, stepwise) };
         let [inputs, checks, outputs] = layout.exchanged(&layout.places);
-        let (no_waits, no_event) = (ptr::null(), ptr::null_mut());
-        let check = |action, status| match status {
-            api::SUCCESS => Ok(()),
-            _ => Err(self.loaded.context.failure(action, status)),
-        };
-        let write = |place: &Place, bytes: &[u8]| {
-            // SAFETY: the bytes are static, or borrowed until `run` has waited.
-            check("copy the inputs", unsafe {
-                (self.api.clEnqueueWriteBuffer)(
-                    queue,
-                    blocks[place.block].handle,
-                    0,
-                    place.offset,
-                    bytes.len(),
-                    bytes.as_ptr(),
-                    0,
-                    no_waits,
-                    no_event,
-                )
-            })
-        };
-        let read = |place: &Place, to: *mut u8, bytes| {
-            // SAFETY: `to` has that many bytes, which are borrowed until `run` has waited.
-            check("copy the outputs", unsafe {
-                (self.api.clEnqueueReadBuffer)(
-                    queue,
-                    blocks[place.block].handle,
-                    0,
-                    place.offset,
-                    bytes,
-                    to,
-                    0,
-                    no_waits,
-                    no_event,
-                )
-            })
-        };
-
         for place in inputs {
             let input = place.matching(host.inputs.next())?;
             if !input.is_empty() {
-                write(place, input)?;
+                self.write(queue, blocks, place, input)?;
             }
         }
-        static CLEARED: [u8; CHECK_BYTES] = [0; CHECK_BYTES];
-        checks.iter().try_for_each(|place| write(place, &CLEARED))?;
-        self.launch_all(queue, layout, recording, host.times)?;
-        for (place, record) in checks.iter().zip(host.checks) {
-            read(place, record.as_mut_ptr().cast(), CHECK_BYTES)?;
-        }
+        checks.iter().try_for_each(|place| self.write(queue, blocks, place, &CLEARED))?;
+        self.launch_all(queue, layout, recording, host.times, stepwise)?;
+        self.read_checks(queue, blocks, checks, host.checks)?;
         for place in outputs {
             let output = place.matching(host.outputs.next())?;
             if !output.is_empty() {
-                read(place, output.as_mut_ptr(), output.len())?;
+                self.read(queue, blocks, place, output)?;
             }
         }
         Ok(())
+    }
+
+    fn write(&self, queue: Handle, blocks: &[Owned], place: &Place, from: &[u8]) -> Result<()> {
+        let (block, write) = (blocks[place.block].handle, self.api.clEnqueueWriteBuffer);
+        // SAFETY: the bytes are static, or borrowed until the run has waited.
+        self.loaded.context.check("copy the inputs", unsafe {
+            write(queue, block, 0, place.offset, from.len(), from.as_ptr(), 0, ptr::null(), ptr::null_mut())
+        })
+    }
+
+    fn read<T>(&self, queue: Handle, blocks: &[Owned], place: &Place, to: &mut [T]) -> Result<()> {
+        let (block, read) = (blocks[place.block].handle, self.api.clEnqueueReadBuffer);
+        let (bytes, to) = (size_of_val(to), to.as_mut_ptr().cast());
+        // SAFETY: `to` has that many bytes of integers, which are borrowed until the run has waited.
+        self.loaded.context.check("copy the outputs", unsafe {
+            read(queue, block, 0, place.offset, bytes, to, 0, ptr::null(), ptr::null_mut())
+        })
+    }
+
+    fn read_checks(&self, queue: Handle, blocks: &[Owned], places: &[Place], checks: &mut [[i64; 2]]) -> Result<()> {
+        places.iter().zip(checks).try_for_each(|(place, record)| self.read(queue, blocks, place, record))
     }
 
     fn launch_all(
@@ -209,6 +225,7 @@ impl OpenClStream {
         layout: &Layout,
         recording: &Recording,
         mut times: Option<&mut [Duration]>,
+        stepwise: bool,
     ) -> Result<()> {
         for (call, object) in layout.calls.iter().zip(&recording.kernels) {
             let local = self.loaded.kernels[call.kernel].threads;
@@ -239,7 +256,7 @@ impl OpenClStream {
                 continue;
             }
             match launch(ptr::null_mut()) {
-                api::SUCCESS if waits_for_each_kernel() => self.wait(queue, slice::from_ref(call))?,
+                api::SUCCESS if stepwise => self.wait(queue, slice::from_ref(call))?,
                 api::SUCCESS => {}
                 status => return Err(self.refusal(call, status)),
             }
@@ -248,6 +265,9 @@ impl OpenClStream {
     }
 
     fn duration(&self, event: &Owned) -> Result<Duration> {
+        // While other threads use the context, an event's times can still be missing when `clFinish` returns.
+        // SAFETY: there is one event, which is alive.
+        api::check("time a kernel", unsafe { (self.api.clWaitForEvents)(1, &event.handle) })?;
         let nanoseconds = |what| {
             let mut value = 0;
             // SAFETY: it writes eight bytes.

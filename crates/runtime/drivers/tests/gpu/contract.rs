@@ -6,7 +6,7 @@ use kernway_base::GpuKernel;
 use kernway_device::Argument::{Arena, Check, Input, Output, Value, Weight};
 use kernway_device::{Executable, Queue, Schedule};
 
-use crate::support::{Gpu, Host, THREADS, assert_fails, launch};
+use crate::support::{Gpu, Host, THREADS, assert_fails, bytes, launch};
 
 const TABLE: [i32; 4] = [10, 20, 30, 40];
 const ROUNDS: usize = 9;
@@ -62,9 +62,12 @@ fn case(n: usize, seed: usize) -> (Host, Vec<i32>) {
 
 #[track_caller]
 fn assert_right(queue: &mut dyn Queue, slot: usize, n: usize, seed: usize) {
-    let (mut host, expected) = case(n, seed);
-    assert!(host.replay(queue, slot).unwrap() == expected, "at length {n}");
-    assert_eq!(host.checks, [[0; 2]; 2]);
+    // Twice, because a slot's first run goes kernel by kernel.
+    for seed in [seed, seed + 1] {
+        let (mut host, expected) = case(n, seed);
+        assert!(host.replay(queue, slot).unwrap() == expected, "at length {n}");
+        assert_eq!(host.checks, [[0; 2]; 2]);
+    }
 }
 
 fn every_slot_stays_right_as_the_workspace_grows(gpu: &Gpu) {
@@ -102,6 +105,23 @@ fn a_failed_check_comes_back_and_is_cleared_for_the_next_run(gpu: &Gpu) {
     host.replay(&mut *queue, 0).unwrap();
     assert_eq!(host.checks, [[0, 0], [1, 99]]);
     assert_right(&mut *queue, 0, 3, 0);
+}
+
+fn buffers_stay_on_the_device_and_only_checks_come_back(gpu: &Gpu) {
+    let executable = load(gpu);
+    let (memory, mut queue) = (executable.memory().unwrap(), executable.open_queue().unwrap());
+    queue.record(0, &schedule(3)).unwrap();
+    let mut checks = [[7; 2]; 2];
+    let mut run = |ids: &[i32], checks: &mut _| queue.replay_on_device(0, &[&*memory.upload(&bytes(ids))?], checks);
+    run(&[0, 99, 1], &mut checks).unwrap();
+    assert_eq!(checks, [[0, 0], [1, 99]]);
+    assert_fails(run(&[0, 1], &mut checks), &["not of the size that was recorded"]);
+    let outputs = run(&[0, 1, 3], &mut checks).unwrap();
+    assert_eq!(checks, [[0; 2]; 2]);
+    let mut output = [0; 12];
+    outputs[0].download(&mut output).unwrap();
+    assert_eq!(output[..], bytes(&[3, 1, 0].map(|id| TABLE[id] + ROUNDS as i32)));
+    assert_fails(outputs[0].download(&mut [0; 8]), &["not of its buffer's size"]);
 }
 
 fn a_timed_run_is_right_and_times_the_launches_that_have_tasks(gpu: &Gpu) {
@@ -188,6 +208,7 @@ on_both_drivers! {
     every_slot_stays_right_as_the_workspace_grows,
     threads_record_and_replay_at_once,
     a_failed_check_comes_back_and_is_cleared_for_the_next_run,
+    buffers_stay_on_the_device_and_only_checks_come_back,
     a_timed_run_is_right_and_times_the_launches_that_have_tasks,
     a_repeat_launches_again_and_copies_nothing,
     a_block_can_use_the_shared_memory_that_is_promised,

@@ -139,7 +139,10 @@ fn only_a_kernel_that_starts_early_overlaps_the_one_before() {
         let second = GpuKernel { starts_early, ..compiled.clone() };
         let mut queue = gpu.queue(&[("first", compiled.clone()), ("second", second), ("clear", compiled.clone())], &[]);
         queue.record(0, &schedule).unwrap();
-        assert_eq!(Host::new(&[], 1, 0).replay(&mut *queue, 0).unwrap(), [i32::from(starts_early)]);
+        // The first run waits for each kernel, and later ones are the graph's.
+        for overlaps in [false, starts_early] {
+            assert_eq!(Host::new(&[], 1, 0).replay(&mut *queue, 0).unwrap(), [i32::from(overlaps)]);
+        }
     }
 }
 
@@ -157,21 +160,27 @@ fn a_missing_device_and_unfit_code_are_reported_with_remedies() {
 /// A fault ends CUDA for the whole process, so this test starts itself again for each one.
 #[test]
 fn a_fault_is_reported_with_its_kernel() {
-    const EXPECTED: &str = "KERNWAY_TEST_EXPECTED_FAULT";
+    const GOOD_RUNS: &str = "KERNWAY_TEST_RUNS_BEFORE_FAULT";
     let Some(gpu) = Gpu::cuda() else { return };
-    if let Ok(expected) = env::var(EXPECTED) {
-        let compiled = gpu.compile("KERNEL idle(int* at) {} KERNEL stray(int* at) { *at = 1; }");
+    if let Ok(good_runs) = env::var(GOOD_RUNS) {
+        let compiled =
+            gpu.compile("KERNEL idle(int* in, int* at) {} KERNEL stray(int* in, int* at) { if (*in) *at = 1; }");
         let mut queue = gpu.queue(&[("idle", compiled.clone()), ("stray", compiled)], &[]);
-        let launches = [0, 1, 0].map(|kernel| launch(kernel, &[Value(0)], 1, 0)).to_vec();
-        queue.record(0, &Schedule { launches, output_bytes: vec![4], ..Schedule::default() }).unwrap();
-        return assert_fails(Host::new(&[], 1, 0).replay(&mut *queue, 0), &[&expected, "ILLEGAL_ADDRESS"]);
+        let launches = [0, 1, 0].map(|kernel| launch(kernel, &[Input(0), Value(0)], 1, 0)).to_vec();
+        let schedule = Schedule { launches, input_bytes: vec![4], output_bytes: vec![4], ..Schedule::default() };
+        queue.record(0, &schedule).unwrap();
+        for _ in 0..good_runs.parse().unwrap() {
+            Host::new(&[0], 1, 0).replay(&mut *queue, 0).unwrap();
+        }
+        return println!("{}", Host::new(&[1], 1, 0).replay(&mut *queue, 0).unwrap_err());
     }
-    for (waits, expected) in [("0", r#"one of the kernels "idle", "stray" failed"#), ("1", r#"kernel "stray" failed"#)]
-    {
+    let named = [r#"kernel "stray" failed"#, "ILLEGAL_ADDRESS"];
+    let listed = [r#"one of the kernels "idle", "stray" failed"#, "KERNWAY_SYNC_KERNELS=1"];
+    for (good_runs, waits, expected) in [("0", "0", named), ("1", "0", listed), ("1", "1", named)] {
         let mut child = Command::new(env::current_exe().unwrap());
-        child.args(["--exact", "cuda::a_fault_is_reported_with_its_kernel"]);
-        let output = child.env(EXPECTED, expected).env("KERNWAY_SYNC_KERNELS", waits).output().unwrap();
+        child.args(["--exact", "cuda::a_fault_is_reported_with_its_kernel", "--nocapture"]);
+        let output = child.env(GOOD_RUNS, good_runs).env("KERNWAY_SYNC_KERNELS", waits).output().unwrap();
         let report = String::from_utf8_lossy(&output.stdout);
-        assert!(output.status.success() && report.contains("1 passed"), "{report}");
+        assert!(output.status.success() && expected.iter().all(|words| report.contains(words)), "{report}");
     }
 }
