@@ -76,7 +76,10 @@ fn code_for_a_better_cpu_is_refused() {
     let module = Module::from_programs(vec![program(CpuLevel::X86_64V4)]).unwrap();
     let cpu = Cpu::new(Some(1)).unwrap().limited_to(CpuLevel::X86_64);
     let message = Executor::load(&module, &cpu).unwrap_err().to_string();
-    assert!(message.contains("has code for x86-64-v4") && message.ends_with("--target x86-64"), "{message}");
+    assert!(
+        message.contains("has code for x86-64-v4") && message.ends_with("--target x86-64, or choose another --device"),
+        "{message}"
+    );
 }
 
 #[test]
