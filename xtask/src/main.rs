@@ -64,6 +64,8 @@ fn test(arguments: &[&str]) -> Result<()> {
         Some(chosen) => chosen.into(),
         None => python::packages_folder(&python)?,
     };
+    // `cargo test` builds no shared library, and the tests load the OpenCL driver.
+    run(&mut cargo(&["build", "--workspace", "--locked", "--lib", "--tests"]))?;
     let result = run(cargo(&["test", "--workspace", "--locked", "--no-fail-fast"])
         .args(arguments)
         .env("KERNWAY_NVRTC", nvrtc)

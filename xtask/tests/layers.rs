@@ -10,6 +10,8 @@ const ALLOWED: &[(&str, &[&str])] = &[
     ("crates/base", &[]),
     ("crates/runtime", &["crates/base", "crates/runtime"]),
     ("crates/compiler", &["crates/base", "crates/runtime", "crates/compiler"]),
+    ("crates/network", &["crates/base", "crates/runtime", "crates/network", "crates/projects/container"]),
+    ("crates/projects", &["crates/base", "crates/projects"]),
     ("crates/front", &["crates"]),
     ("xtask", &[]),
 ];

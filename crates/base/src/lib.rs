@@ -1,18 +1,25 @@
-//! The vocabulary that every layer shares: element types, symbolic dimensions, host tensors and targets.
+//! What every layer shares: element types, symbolic dimensions, host tensors, targets, trace events, and where and how
+//! files are written.
 //!
-//! It knows nothing of graphs, kernels, files or devices.
+//! It knows nothing of graphs, kernels, file formats or devices.
 
+mod atomic_write;
 mod dim;
 mod dtype;
+mod folders;
 mod gpu_kernel;
 mod library;
 mod target;
 mod tensor;
+mod trace;
 
+pub use atomic_write::{Durability, write_atomically};
 pub use dim::{Atom, Dim, Requirement, Shape, Symbol, Term, contiguous_strides, display_shape, element_count};
 pub use dtype::{DType, Element};
+pub use folders::{cache_folder, config_folder};
 pub use gpu_kernel::{GpuKernel, GpuRecord, TensorAccess, TensorMap};
 pub use half::{bf16, f16};
 pub use library::{Convolution, Libraries, Library, LibraryCall, Operation, Product};
 pub use target::{CpuCaches, CpuLevel, GpuLevel, Isa, Precision};
 pub use tensor::{Tensor, TensorError};
+pub use trace::{TraceEvent, TraceKind};

@@ -3,7 +3,6 @@
 //! It knows neither how the code was made nor how a device runs it.
 
 mod arena;
-mod atomic_write;
 mod error;
 mod format;
 pub mod plan;
@@ -16,9 +15,9 @@ use std::path::Path;
 use std::sync::Arc;
 
 pub use arena::{Arena, plan_arena};
-pub use atomic_write::{Durability, write_atomically};
 pub use error::{Error, SizeError};
 pub use format::{FORMAT_VERSION, MAGIC};
+pub use kernway_base::{Durability, write_atomically};
 use kernway_base::{Isa, Tensor};
 pub use weight::Weight;
 

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use std::os::unix::fs::{FileTypeExt, PermissionsExt, symlink};
 use std::path::Path;
 
-use kernway_module::{Durability, write_atomically};
+use kernway_base::{Durability, write_atomically};
 
 fn write(path: &Path, text: &str) -> io::Result<()> {
     write_atomically(path, Durability::Synced, |file| file.write_all(text.as_bytes()))

@@ -1,0 +1,1 @@
+//! The server that offers a machine's devices.

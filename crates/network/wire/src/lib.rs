@@ -1,0 +1,1 @@
+//! The protocol between clients and nodes, with no I/O.

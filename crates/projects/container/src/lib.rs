@@ -1,0 +1,1 @@
+//! xclbin files.

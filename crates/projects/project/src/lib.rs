@@ -1,0 +1,1 @@
+//! SDx and Vitis projects: their files, build plans and packaging.

@@ -1,0 +1,1 @@
+//! Compiling and linking accelerator kernels for emulation.
