@@ -6,3 +6,6 @@ use kernway_calls::{Calls, cl_icd_dispatch};
 pub fn over(driver: &'static dyn Calls, _dispatch: &'static cl_icd_dispatch) -> &'static dyn Calls {
     driver
 }
+
+/// The headers that host programs include beside OpenCL's: each one's path under an include folder, and its text.
+pub const HOST_HEADERS: &[(&str, &str)] = &[];
