@@ -8,6 +8,7 @@ mod opencl;
 mod peak;
 mod python;
 mod shell;
+mod system;
 
 use std::process::{Command, ExitCode};
 
@@ -18,7 +19,7 @@ use crate::shell::{cargo, output_of, root, run};
 const USAGE: &str = "\
 usage: cargo xtask TASK
 
-  setup            install what tests and lints need: Python packages under target/, and PoCL
+  setup            install what tests and lints need: Python packages under target/, PoCL and some Debian packages
   test [ARGS]      set up, then run every test; ARGS go to cargo test
   lint             rustfmt, clippy, ruff and mypy
   bench [ARGS]     measure speed beside ONNX Runtime and OpenVINO; see bench/README.md
@@ -50,6 +51,7 @@ fn main() -> ExitCode {
 
 fn setup() -> Result<()> {
     let python = python::test_environment()?;
+    system::install();
     opencl::test_variables();
     println!("{}", python.display());
     Ok(())
@@ -57,6 +59,7 @@ fn setup() -> Result<()> {
 
 fn test(arguments: &[&str]) -> Result<()> {
     let python = python::test_environment()?;
+    system::install();
     // The test harness has no way to skip at run time, so a test that cannot run appends its reason to this file.
     let skipped = shell::target_folder().join("skipped-tests.txt");
     std::fs::write(&skipped, "")?;

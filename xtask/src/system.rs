@@ -1,0 +1,26 @@
+//! The Debian packages that tests use, beyond Python's and PoCL.
+
+use std::path::Path;
+
+use crate::shell::{apt_install, is_root, succeeds};
+
+/// Each package, with a file that shows it to be installed.
+const PACKAGES: &[(&str, &str)] = &[
+    ("clinfo", "/usr/bin/clinfo"),
+    ("g++", "/usr/bin/g++"),
+    ("iproute2", "/sbin/tc"),
+    ("make", "/usr/bin/make"),
+    ("nftables", "/usr/sbin/nft"),
+    ("ocl-icd-opencl-dev", "/usr/share/doc/ocl-icd-opencl-dev"),
+    ("opencl-clhpp-headers", "/usr/include/CL/cl2.hpp"),
+];
+
+/// A failure is only a warning: the tests that need a package then skip, and are counted.
+pub fn install() {
+    let missing = PACKAGES.iter().filter(|(_, file)| !Path::new(file).exists());
+    let missing: Vec<_> = missing.map(|(package, _)| *package).collect();
+    let can_install = is_root() && succeeds("apt-get", &["--version"]);
+    if !missing.is_empty() && !(can_install && apt_install(&missing).is_ok()) {
+        eprintln!("warning: some tests will be skipped without these packages: {}", missing.join(" "));
+    }
+}
