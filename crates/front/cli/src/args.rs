@@ -50,6 +50,8 @@ pub enum Command {
     },
     /// Say what works here, what is missing and how to get it
     Doctor(DoctorArgs),
+    /// Run an OpenCL program on the devices of the nodes
+    Exec(crate::commands::ExecArgs),
 }
 
 #[derive(Args)]

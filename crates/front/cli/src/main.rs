@@ -9,10 +9,12 @@ mod cache;
 mod commands;
 mod gpu;
 mod hub;
+mod launch;
 mod memory;
 mod model;
 mod suite;
 mod terminal;
+mod trace;
 
 use std::process::ExitCode;
 
@@ -29,6 +31,11 @@ fn main() -> ExitCode {
         Command::Inspect { file, shapes, json } => commands::inspect(&file, &shapes, json),
         Command::Devices { json } => commands::devices(json),
         Command::Doctor(args) => commands::doctor(&args),
+        Command::Exec(args) => return exit_code(commands::exec(args)),
     };
-    result.inspect_err(terminal::report).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
+    exit_code(result.map(|()| ExitCode::SUCCESS))
+}
+
+fn exit_code(result: anyhow::Result<ExitCode>) -> ExitCode {
+    result.inspect_err(terminal::report).unwrap_or(ExitCode::FAILURE)
 }

@@ -1,12 +1,14 @@
 //! One function for each subcommand.
 
 mod compile;
+mod exec;
 mod inspect;
 mod machine;
 mod run;
 mod timing;
 
 pub use compile::compile;
+pub use exec::{ExecArgs, exec};
 pub use inspect::inspect;
 pub use machine::{devices, doctor};
 pub use run::run;
