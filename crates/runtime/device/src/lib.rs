@@ -3,13 +3,16 @@
 //! It knows nothing of files, free dimensions or tensors. Every size here is a checked number of bytes, so a driver
 //! holds only what differs between devices: how to allocate, copy, launch, synchronise and time.
 
+mod description;
 mod schedule;
 
 use std::any::Any;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use description::{CpuInfo, Description, DeviceId, GpuInfo, Hardware, Kind};
 pub use schedule::{Argument, Launch, Schedule};
+use serde::{Deserialize, Serialize};
 
 pub trait Device: Send + Sync {
     /// For people: what `--device` calls it, and which hardware it is.
@@ -131,4 +134,25 @@ pub enum Error {
     /// The caller broke this contract.
     #[error("internal error: {0}; please report it")]
     Misuse(&'static str),
+}
+
+/// What went wrong, as far as a program can act on it. Nodes send it to their clients: add variants last.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum ErrorClass {
+    InvalidInput,
+    InvalidModule,
+    Unsupported,
+    Limit,
+    Unavailable,
+    Internal,
+}
+
+impl Error {
+    pub fn class(&self) -> ErrorClass {
+        match self {
+            Error::OutOfMemory { .. } | Error::Limit(_) => ErrorClass::Limit,
+            Error::Misuse(_) | Error::Fault(_) => ErrorClass::Internal,
+            Error::Unavailable(_) | Error::System { .. } | Error::Refused(_) => ErrorClass::Unavailable,
+        }
+    }
 }

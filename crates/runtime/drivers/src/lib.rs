@@ -2,7 +2,10 @@
 //!
 //! They know nothing of module files, plans or the compiler.
 
+mod catalog;
 pub mod cpu;
 pub mod cuda;
 mod gpu;
 pub mod opencl;
+
+pub use catalog::{describe, list, open};

@@ -1,4 +1,5 @@
 use kernway_base::{DType, Symbol, TensorError};
+use kernway_device::ErrorClass;
 use kernway_module::SizeError;
 
 #[derive(Debug, thiserror::Error)]
@@ -46,6 +47,18 @@ pub enum Error {
     Download(TensorError),
     #[error(transparent)]
     Device(#[from] kernway_device::Error),
+}
+
+impl Error {
+    pub fn class(&self) -> ErrorClass {
+        match self {
+            Error::Device(error) => error.class(),
+            Error::NoTarget { .. } => ErrorClass::Unavailable,
+            Error::DimensionTooLarge { .. } | Error::Output { .. } | Error::Download(_) => ErrorClass::Limit,
+            Error::Size { cause: SizeError::Overflow, .. } => ErrorClass::Limit,
+            _ => ErrorClass::InvalidInput,
+        }
+    }
 }
 
 fn valid_indices(extent: i64) -> String {

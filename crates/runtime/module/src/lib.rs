@@ -11,6 +11,7 @@ mod validate;
 mod weight;
 mod write;
 
+use std::borrow::Cow;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -41,6 +42,14 @@ pub struct Module {
     programs: Vec<Program<Weight>>,
     unknown_targets: Vec<String>,
     file: Option<Arc<read::MappedFile>>,
+}
+
+/// The bytes of a module's file, wherever they lie.
+pub struct FileImage<'a> {
+    /// The hash of the header, and through the header's checksums that of all the contents.
+    pub digest: [u8; 32],
+    /// End to end, they are the file.
+    pub pieces: Vec<Cow<'a, [u8]>>,
 }
 
 impl Module {
@@ -76,6 +85,15 @@ impl Module {
             None => write::programs(file, &self.programs),
         })
         .map_err(|cause| Error::Write { path: path.into(), cause })
+    }
+
+    /// What [`Module::save`] writes. It reads the weights only of a module that has no file.
+    pub fn image(&self) -> Result<FileImage<'_>, Error> {
+        let pieces = match &self.file {
+            Some(mapped) => vec![Cow::Borrowed(mapped.bytes())],
+            None => write::pieces(&self.programs).map_err(|cause| Error::Invalid { cause: cause.to_string() })?,
+        };
+        Ok(FileImage { digest: format::checksum(&pieces[0][..format::HEADER_BYTES]), pieces })
     }
 
     /// Empty only if all the file's targets are [unknown](Module::unknown_targets).

@@ -15,29 +15,56 @@ const LARGE_WEIGHTS_BYTES: usize = 2 * HUGE_PAGE_BYTES;
 
 /// Writes into an empty `file`.
 pub(crate) fn programs(file: &mut File, programs: &[Program<Weight>]) -> io::Result<()> {
-    let mut section = WeightSection::default();
-    let contents = encode_contents(programs, &mut section).map_err(io::Error::other)?;
-    let boundary = if section.bytes >= LARGE_WEIGHTS_BYTES { HUGE_PAGE_BYTES } else { ALIGNMENT };
-    let weights_offset = (HEADER_BYTES + contents.len()).next_multiple_of(boundary) as u64;
+    let layout = Layout::new(programs).map_err(io::Error::other)?;
+    let section = &layout.section;
 
-    file.set_len(weights_offset)?;
-    file.seek(SeekFrom::Start(weights_offset))?;
+    file.set_len(layout.weights_offset as u64)?;
+    file.seek(SeekFrom::Start(layout.weights_offset as u64))?;
     let weights_checksum = thread::scope(|scope| {
         let hashing = thread::Builder::new().spawn_scoped(scope, || section.checksum());
         section.write(file)?;
         io::Result::Ok(hashing.ok().and_then(|thread| thread.join().ok()).unwrap_or_else(|| section.checksum()))
     })?;
 
-    let header = Header {
-        contents_bytes: contents.len() as u64,
-        weights_offset,
-        weights_bytes: section.bytes as u64,
-        contents_checksum: checksum(&contents),
-        weights_checksum: weights_checksum.into(),
-    };
     file.rewind()?;
-    file.write_all(&header.encode())?;
-    file.write_all(&contents)
+    file.write_all(&layout.header(weights_checksum))?;
+    file.write_all(&layout.contents)
+}
+
+/// What [`programs`] would write, with no weight copied. The first piece starts with the header.
+pub(crate) fn pieces(programs: &[Program<Weight>]) -> postcard::Result<Vec<Cow<'_, [u8]>>> {
+    let layout = Layout::new(programs)?;
+    let mut front = layout.header(layout.section.checksum());
+    front.extend(&layout.contents);
+    front.resize(layout.weights_offset, 0);
+    Ok([Cow::Owned(front)].into_iter().chain(layout.section.pieces.into_iter().map(Cow::Borrowed)).collect())
+}
+
+struct Layout<'a> {
+    contents: Vec<u8>,
+    weights_offset: usize,
+    section: WeightSection<'a>,
+}
+
+impl<'a> Layout<'a> {
+    fn new(programs: &'a [Program<Weight>]) -> postcard::Result<Layout<'a>> {
+        let mut section = WeightSection::default();
+        let contents = encode_contents(programs, &mut section)?;
+        let boundary = if section.bytes >= LARGE_WEIGHTS_BYTES { HUGE_PAGE_BYTES } else { ALIGNMENT };
+        let weights_offset = (HEADER_BYTES + contents.len()).next_multiple_of(boundary);
+        Ok(Layout { contents, weights_offset, section })
+    }
+
+    fn header(&self, weights_checksum: blake3::Hash) -> Vec<u8> {
+        let header = Header {
+            contents_bytes: self.contents.len() as u64,
+            weights_offset: self.weights_offset as u64,
+            weights_bytes: self.section.bytes as u64,
+            contents_checksum: checksum(&self.contents),
+            weights_checksum: weights_checksum.into(),
+        };
+        header.encode()
+    }
 }
 
 fn encode_contents<'a>(programs: &'a [Program<Weight>], section: &mut WeightSection<'a>) -> postcard::Result<Vec<u8>> {

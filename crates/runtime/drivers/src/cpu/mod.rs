@@ -64,12 +64,16 @@ impl Device for Cpu {
     }
 
     fn targets(&self) -> Vec<String> {
-        CpuLevel::ALL.iter().rev().filter(|level| **level <= self.level).map(CpuLevel::to_string).collect()
+        targets(self.level)
     }
 
     fn load(&self, image: Image<'_>) -> Result<Box<dyn Executable>> {
         Ok(Box::new(executable::CpuExecutable::load(image, self.pool.clone())?))
     }
+}
+
+pub(crate) fn targets(best: CpuLevel) -> Vec<String> {
+    CpuLevel::ALL.iter().rev().filter(|level| **level <= best).map(CpuLevel::to_string).collect()
 }
 
 impl fmt::Debug for Cpu {

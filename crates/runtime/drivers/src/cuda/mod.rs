@@ -50,12 +50,16 @@ impl Device for Cuda {
     }
 
     fn targets(&self) -> Vec<String> {
-        runnable(self.0.capability).map(|capability| GpuLevel::Cuda(capability).to_string()).collect()
+        targets(self.0.capability)
     }
 
     fn load(&self, image: Image<'_>) -> Result<Box<dyn Executable>> {
         Ok(Box::new(executable::CudaExecutable::load(&self.0, &image)?))
     }
+}
+
+pub(crate) fn targets(capability: u32) -> Vec<String> {
+    runnable(capability).map(|capability| GpuLevel::Cuda(capability).to_string()).collect()
 }
 
 /// A cubin runs on later minor versions too, except ours for 9.0, which use instructions that only 9.0 has.

@@ -8,22 +8,9 @@ pub(crate) mod queue;
 use std::any::Any;
 use std::ffi::CString;
 
-use kernway_base::{GpuKernel, GpuLevel, GpuRecord, LibraryCall};
+use kernway_base::{GpuKernel, GpuRecord, LibraryCall};
+pub use kernway_device::GpuInfo as Info;
 use kernway_device::{Buffer, EntryPoint, Error, Result, SharedBytes};
-
-/// A GPU, and the limits that kernels are sized from.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Info {
-    pub name: String,
-    pub level: GpuLevel,
-    /// In one block.
-    pub max_threads: u32,
-    /// The most shared memory that one block can ask for.
-    pub shared_bytes: usize,
-    /// Multiprocessors, or compute units.
-    pub processors: u32,
-    pub memory_bytes: u64,
-}
 
 /// `family` is what comes before the colon in a device's name.
 pub(crate) fn no_such_device(family: &str, index: usize, count: usize, remedy_for_none: &str) -> Error {

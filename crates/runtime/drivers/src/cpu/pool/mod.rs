@@ -21,6 +21,8 @@ use share::Share;
 
 /// A longer wait than a task takes suggests that the thread waited for needs this core.
 const YIELD_AFTER: Duration = Duration::from_micros(100);
+/// Between runs a worker gives way much sooner: whoever gets the results may be another process on these cores.
+const IDLE_YIELD_AFTER: Duration = Duration::from_micros(5);
 /// Long enough to span a caller's work between two runs, since waking a thread takes tens of microseconds.
 const SLEEP_AFTER: Duration = Duration::from_micros(500);
 const SPINS_BETWEEN_CLOCK_READS: u32 = 64;
@@ -227,7 +229,7 @@ impl Shared {
             let waited = since.get_or_insert_with(Instant::now).elapsed();
             if waited >= SLEEP_AFTER && may_sleep() {
                 thread::park();
-            } else if waited >= YIELD_AFTER {
+            } else if waited >= YIELD_AFTER || (waited >= IDLE_YIELD_AFTER && may_sleep()) {
                 thread::yield_now();
             }
         }
