@@ -1,0 +1,231 @@
+//! Buffers, sub-buffers and images. Each is created at a place only when a command there first uses it.
+
+use std::ops::Range;
+use std::sync::{Arc, Mutex, OnceLock};
+
+use kernway_calls::*;
+use kernway_wire::opencl::commands::{ImageShape, MemoryShape, Part, Span};
+use kernway_wire::opencl::{Id, Request};
+
+use super::coherence::Coherence;
+use super::context::Context;
+use super::host::{HostSpan, reach};
+use super::mapping::Mapping;
+use super::node::new_ids;
+use super::{callbacks, lock};
+
+pub struct Memory {
+    pub context: Arc<Context>,
+    /// With what a sub-buffer or an image inherits.
+    pub flags: cl_mem_flags,
+    pub size: usize,
+    /// The buffer under a sub-buffer or an image, and where in it this object starts.
+    pub parent: Option<Arc<Memory>>,
+    pub offset: usize,
+    pub image: Option<ImageShape>,
+    /// The object's name at the context's first place; the others follow.
+    first_id: Id,
+    created_at: Mutex<Vec<usize>>,
+    /// These two are used only in an object that has no parent.
+    pub(super) coherence: Mutex<Coherence>,
+    host: OnceLock<HostSpan>,
+    pub(super) mappings: Mutex<Vec<Mapping>>,
+    destructors: Mutex<Vec<Box<dyn FnOnce() + Send>>>,
+}
+
+/// A part of a memory object, within its bounds.
+#[derive(Clone)]
+pub struct View {
+    pub memory: Arc<Memory>,
+    pub part: Part,
+}
+
+impl Memory {
+    /// `host` is the program's memory for `CL_MEM_USE_HOST_PTR` or `CL_MEM_COPY_HOST_PTR`.
+    pub fn buffer(
+        context: Arc<Context>,
+        flags: cl_mem_flags,
+        size: usize,
+        host: Option<HostSpan>,
+    ) -> Result<Arc<Memory>, cl_int> {
+        Memory::new(context, flags, size, None).starting_with(host)
+    }
+
+    /// `host` has the shape's region and pitches.
+    pub fn image(
+        context: Arc<Context>,
+        flags: cl_mem_flags,
+        shape: ImageShape,
+        host: Option<HostSpan>,
+    ) -> Result<Arc<Memory>, cl_int> {
+        Memory::new(context, flags, image_size(&shape), Some(shape)).starting_with(host)
+    }
+
+    pub fn sub_buffer(parent: Arc<Memory>, flags: cl_mem_flags, offset: usize, size: usize) -> Arc<Memory> {
+        Memory::new(parent.context.clone(), flags, size, None).inside(parent, offset)
+    }
+
+    pub fn image_over(buffer: Arc<Memory>, flags: cl_mem_flags, shape: ImageShape) -> Arc<Memory> {
+        let size = image_size(&shape).min(buffer.size);
+        Memory::new(buffer.context.clone(), flags, size, Some(shape)).inside(buffer, 0)
+    }
+
+    fn new(context: Arc<Context>, flags: cl_mem_flags, size: usize, image: Option<ImageShape>) -> Memory {
+        Memory {
+            first_id: new_ids(context.places.len()),
+            context,
+            flags,
+            size,
+            parent: None,
+            offset: 0,
+            image,
+            created_at: Mutex::default(),
+            coherence: Mutex::new(Coherence::undefined(size)),
+            host: OnceLock::new(),
+            mappings: Mutex::default(),
+            destructors: Mutex::default(),
+        }
+    }
+
+    fn inside(mut self, parent: Arc<Memory>, offset: usize) -> Arc<Memory> {
+        (self.parent, self.offset) = (Some(parent), offset);
+        Arc::new(self)
+    }
+
+    fn starting_with(mut self, host: Option<HostSpan>) -> Result<Arc<Memory>, cl_int> {
+        const PIECE: usize = 64 << 10;
+        let Some(host) = host else { return Ok(Arc::new(self)) };
+        self.coherence = Mutex::new(Coherence::on_host(self.size));
+        if self.flags & CL_MEM_USE_HOST_PTR != 0 {
+            self.host = OnceLock::from(host);
+        } else if let Some(bytes) = host.as_slice() {
+            self.host()?.scatter(0, bytes);
+        } else {
+            for start in (0..host.packed_bytes()).step_by(PIECE) {
+                self.host()?.scatter(start, &host.gather(start..start + PIECE));
+            }
+        }
+        Ok(Arc::new(self))
+    }
+
+    /// The object's name at one of its context's places.
+    pub fn id_at(&self, place: usize) -> Id {
+        self.first_id + place as Id
+    }
+
+    /// Destructors run on the callback thread, last first, once no command uses the object.
+    pub fn on_destroy(&self, destructor: impl FnOnce() + Send + 'static) {
+        lock(&self.destructors).push(Box::new(destructor));
+    }
+
+    pub fn map_count(&self) -> usize {
+        lock(&self.mappings).len()
+    }
+
+    pub fn whole(self: &Arc<Self>) -> View {
+        View { memory: self.clone(), part: self.whole_part() }
+    }
+
+    fn whole_part(&self) -> Part {
+        match self.image {
+            Some(shape) => Part::Pixels { origin: [0; 3], region: shape.region(), pixel_bytes: shape.pixel_bytes },
+            None => Part::Bytes { offset: 0, size: self.size },
+        }
+    }
+
+    /// The object that owns the bytes, and where this one's lie in it.
+    pub(super) fn root(self: &Arc<Self>) -> (&Arc<Memory>, Range<usize>) {
+        let (mut root, mut start) = (self, 0);
+        while let Some(parent) = &root.parent {
+            (root, start) = (parent, start + root.offset);
+        }
+        (root, start..start + self.size)
+    }
+
+    /// A root's bytes on the host: the program's, or a block that holds the first contents and all mappings.
+    fn host(&self) -> Result<&HostSpan, cl_int> {
+        if let Some(host) = self.host.get() {
+            return Ok(host);
+        }
+        let pitches = self.image.map_or([self.size; 2], |shape| shape.pitches());
+        let block = HostSpan::allocate(self.whole_part().extent(), pitches).ok_or(CL_OUT_OF_HOST_MEMORY)?;
+        Ok(self.host.get_or_init(|| block))
+    }
+
+    /// Tells the place of the object, if it has not heard of it.
+    pub(super) fn create_at(&self, place: usize) {
+        let mut created_at = lock(&self.created_at);
+        if created_at.contains(&place) {
+            return;
+        }
+        created_at.push(place);
+        let parent = self.parent.as_ref().inspect(|parent| parent.create_at(place)).map(|parent| parent.id_at(place));
+        let shape = match (self.image, parent) {
+            (Some(shape), buffer) => MemoryShape::Image { shape, buffer },
+            (None, Some(parent)) => MemoryShape::SubBuffer { parent, offset: self.offset, size: self.size },
+            (None, None) => MemoryShape::Buffer { size: self.size },
+        };
+        let flags = self.flags & (CL_MEM_READ_WRITE | CL_MEM_READ_ONLY | CL_MEM_WRITE_ONLY);
+        let home = &self.context.places[place];
+        home.node.post(&Request::CreateMemory { id: self.id_at(place), context: home.id, flags, shape });
+    }
+}
+
+impl Drop for Memory {
+    fn drop(&mut self) {
+        for &place in lock(&self.created_at).iter() {
+            self.context.places[place].node.post(&Request::ReleaseMemory(self.id_at(place)));
+        }
+        lock(&self.destructors).drain(..).rev().for_each(callbacks::post);
+    }
+}
+
+fn image_size(shape: &ImageShape) -> usize {
+    let ([_, rows, slices], [row_pitch, slice_pitch]) = (shape.region(), shape.pitches());
+    if slices > 1 { slices * slice_pitch } else { rows * row_pitch }
+}
+
+impl View {
+    /// The smallest range of the root that can be moved and holds the view, and whether the view is all of it.
+    pub(super) fn bounds(&self) -> (&Arc<Memory>, Range<usize>, bool) {
+        let (root, object) = self.memory.root();
+        let (start, size) = match self.part {
+            Part::Bytes { offset, size } => (offset, size),
+            Part::Rectangle { origin, region, pitches } => (linear(origin, pitches), reach(region, pitches)),
+            Part::Pixels { .. } => {
+                let is_whole = self.memory.parent.is_none() && self.part.extent() == root.whole_part().extent();
+                return (root, object, is_whole);
+            }
+        };
+        (root, object.start + start..object.start + start + size, size == self.part.packed_bytes())
+    }
+
+    /// Where the view lies in its root's bytes on the host.
+    pub(super) fn on_host(&self) -> Result<HostSpan, cl_int> {
+        let (root, object) = self.memory.root();
+        let pixel_pitches = self.memory.image.map_or([0; 2], |shape| shape.pitches());
+        let (start, pitches) = match self.part {
+            Part::Bytes { offset, size } => (offset, [size; 2]),
+            Part::Rectangle { origin, pitches, .. } => (linear(origin, pitches), pitches),
+            Part::Pixels { origin: [x, y, z], pixel_bytes, .. } => {
+                (linear([x * pixel_bytes, y, z], pixel_pitches), pixel_pitches)
+            }
+        };
+        Ok(root.host()?.within(object.start + start, self.part.extent(), pitches))
+    }
+
+    /// The view as the place is told of it, which then has the object.
+    pub(super) fn span_at(&self, place: usize) -> Span {
+        // Plain ranges go by the root, since some drivers lose writes through sub-buffers that overlap.
+        let (memory, part) = match (self.part, self.memory.root()) {
+            (Part::Bytes { offset, size }, (root, object)) => (root, Part::Bytes { offset: object.start + offset, size }),
+            _ => (&self.memory, self.part),
+        };
+        memory.create_at(place);
+        Span { memory: memory.id_at(place), part }
+    }
+}
+
+fn linear([x, y, z]: [usize; 3], [row_pitch, slice_pitch]: [usize; 2]) -> usize {
+    x + y * row_pitch + z * slice_pitch
+}

@@ -1,0 +1,139 @@
+//! Command queues. The order among a queue's commands becomes edges in the graph.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex};
+
+use kernway_calls::*;
+use kernway_wire::opencl::{Id, Request};
+
+use super::clock::DeviceClock;
+use super::command::Command;
+use super::context::Context;
+use super::device::Device;
+use super::event::{Event, Failure};
+use super::node::{LOST, Node, new_id};
+use super::{callbacks, flushing, graph, lock};
+
+pub struct Queue {
+    pub context: Arc<Context>,
+    pub device: Arc<Device>,
+    pub properties: cl_command_queue_properties,
+    /// The device's index among the context's places.
+    pub place: usize,
+    pub(super) id: Id,
+    pub(super) clock: Arc<DeviceClock>,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    /// The commands that have not ended, oldest first.
+    open: BTreeMap<Id, Arc<Event>>,
+    barrier: Option<Id>,
+    /// In a queue that is out of order, the last marker that waits for all before it.
+    summary: Id,
+    /// A late error of which the program has not been told.
+    unreported: Option<cl_int>,
+}
+
+impl Queue {
+    pub fn new(context: Arc<Context>, device: Arc<Device>, properties: cl_command_queue_properties) -> Arc<Queue> {
+        let place = context.place_of(&device);
+        let clock = context.places[place].node.clock_of(device.index);
+        let queue = Queue { context, device, properties, place, id: new_id(), clock, state: Mutex::default() };
+        queue.node().post(&Request::CreateQueue {
+            id: queue.id,
+            context: queue.context.places[place].id,
+            device: queue.device.index,
+            out_of_order: !queue.is_in_order(),
+            profiling: properties & CL_QUEUE_PROFILING_ENABLE != 0,
+        });
+        Arc::new(queue)
+    }
+
+    /// Waits only if `blocking`, or if the program is far ahead of its devices.
+    pub fn enqueue(
+        self: &Arc<Self>,
+        command_type: cl_command_type,
+        command: Command,
+        after: &[Arc<Event>],
+        blocking: bool,
+    ) -> Result<Arc<Event>, cl_int> {
+        if self.node().is_lost() {
+            return Err(LOST);
+        }
+        let event = graph::submit(self, command_type, command, after);
+        if blocking {
+            event.wait()?;
+        } else {
+            self.node().flush_if_full();
+        }
+        Ok(event)
+    }
+
+    pub fn flush(&self) {
+        flushing::flush_all();
+    }
+
+    /// Waits for all that the queue holds, and gives the first late error since the program last heard of one.
+    pub fn finish(&self) -> Result<(), cl_int> {
+        let newest = lock(&self.state).open.last_key_value().map_or(0, |(&id, _)| id);
+        let open = || lock(&self.state).open.range(..=newest).next_back().map(|(_, event)| event.clone());
+        while let Some(event) = open() {
+            event.await_end();
+        }
+        graph::settle();
+        callbacks::settle();
+        self.take_error().or(self.node().is_lost().then_some(LOST)).map_or(Ok(()), Err)
+    }
+
+    pub(super) fn node(&self) -> &Arc<Node> {
+        &self.context.places[self.place].node
+    }
+
+    pub(super) fn is_in_order(&self) -> bool {
+        self.properties & CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE == 0
+    }
+
+    /// Adds a command, and names to `follow` each earlier one that it must come after.
+    pub(super) fn open(&self, event: &Arc<Event>, command: &Command, has_wait_list: bool, mut follow: impl FnMut(Id)) {
+        let mut state = lock(&self.state);
+        if self.is_in_order() {
+            state.open.keys().next_back().copied().map(follow);
+        } else {
+            state.barrier.map(&mut follow);
+            if matches!(command, Command::Marker | Command::Barrier) && !has_wait_list {
+                let since = if state.open.contains_key(&state.summary) { state.summary } else { 0 };
+                state.open.range(since..).for_each(|(&id, _)| follow(id));
+                state.summary = event.id;
+            }
+            if matches!(command, Command::Barrier) {
+                state.barrier = Some(event.id);
+            }
+        }
+        state.open.insert(event.id, event.clone());
+    }
+
+    /// Takes a command out, and gives its outcome. Natively a late error would have come from the enqueueing call, so
+    /// until the program has heard of it nothing behind it may seem to succeed.
+    pub(super) fn close(&self, id: Id, outcome: Result<(), Failure>) -> Result<(), Failure> {
+        let mut state = lock(&self.state);
+        state.open.remove(&id);
+        match (outcome, state.unreported) {
+            (Ok(()), Some(code)) if self.is_in_order() => return Err(Failure::fault(code)),
+            (Err(failure), None) if failure.is_fault => state.unreported = Some(failure.code),
+            _ => {}
+        }
+        outcome
+    }
+
+    pub(super) fn take_error(&self) -> Option<cl_int> {
+        lock(&self.state).unreported.take()
+    }
+}
+
+impl Drop for Queue {
+    fn drop(&mut self) {
+        self.node().post(&Request::ReleaseQueue(self.id));
+    }
+}
