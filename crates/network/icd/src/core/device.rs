@@ -3,11 +3,10 @@
 use std::sync::Arc;
 
 use kernway_calls::*;
-use kernway_wire::opencl::{Answer, DeviceDescription, DeviceIndex, Info, Notice, Question};
+use kernway_wire::opencl::{Answer, DeviceDescription, DeviceIndex, Fields, Info, Notice, Question};
 
 use super::Result;
 use super::handle::{Handle, Object};
-use super::info::Fields;
 use super::node::Node;
 
 pub struct Device {
@@ -67,7 +66,7 @@ impl Device {
     }
 
     pub fn has_extension(&self, name: &str) -> bool {
-        self.info.text(CL_DEVICE_EXTENSIONS).split_whitespace().any(|extension| extension == name)
+        self.info.lists(CL_DEVICE_EXTENSIONS, name)
     }
 
     /// Whether it is `other`, or was cut from it.

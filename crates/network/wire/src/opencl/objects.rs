@@ -2,6 +2,7 @@
 //!
 //! Numbers such as flags, parameter names and error codes are OpenCL's own.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
@@ -171,8 +172,44 @@ pub enum Argument {
     Sampler(Id),
 }
 
-/// The numbers in "OpenCL 1.2 and so on". Any other text counts as 1.0.
-pub fn parse_version(text: &str) -> (u32, u32) {
-    let numbers = text.split_whitespace().nth(1).and_then(|word| word.split_once('.'));
-    numbers.and_then(|(major, minor)| Some((major.parse().ok()?, minor.parse().ok()?))).unwrap_or((1, 0))
+/// Reads the values in an [`Info`]. A parameter that the driver does not know is zero, or empty.
+pub trait Fields {
+    fn bytes(&self, name: u32) -> &[u8];
+
+    fn number(&self, name: u32) -> u64 {
+        self.bytes(name).iter().take(8).rev().fold(0, |number, &byte| number << 8 | u64::from(byte))
+    }
+
+    fn sizes(&self, name: u32) -> Vec<usize> {
+        sizes_in(self.bytes(name))
+    }
+
+    fn text(&self, name: u32) -> Cow<'_, str> {
+        String::from_utf8_lossy(until_nul(self.bytes(name)))
+    }
+
+    fn lists(&self, name: u32, word: &str) -> bool {
+        self.text(name).split_whitespace().any(|listed| listed == word)
+    }
+
+    /// The numbers in "OpenCL 1.2 and so on". Any other text counts as 1.0.
+    fn version(&self, name: u32) -> (u32, u32) {
+        let text = self.text(name);
+        let numbers = text.split_whitespace().nth(1).and_then(|word| word.split_once('.'));
+        numbers.and_then(|(major, minor)| Some((major.parse().ok()?, minor.parse().ok()?))).unwrap_or((1, 0))
+    }
+}
+
+impl Fields for Info {
+    fn bytes(&self, name: u32) -> &[u8] {
+        self.get(&name).map_or(&[], |bytes| bytes)
+    }
+}
+
+pub fn sizes_in(bytes: &[u8]) -> Vec<usize> {
+    bytes.as_chunks().0.iter().map(|size| usize::from_le_bytes(*size)).collect()
+}
+
+pub fn until_nul(bytes: &[u8]) -> &[u8] {
+    bytes.split(|&byte| byte == 0).next().unwrap_or_default()
 }
