@@ -10,6 +10,7 @@ mod commands;
 mod gpu;
 mod hub;
 mod launch;
+mod link_args;
 mod memory;
 mod model;
 mod suite;
