@@ -13,9 +13,9 @@ use clap::Args;
 
 pub use device::OpenClDevice;
 pub use driver::{find_driver, library_folder};
-pub use process::pass_on;
+pub use process::{pass_on, private_folder};
 
-use crate::trace::TraceOutputs;
+use crate::trace::{Recording, TraceOutputs};
 use private_node::PrivateNode;
 
 /// Which nodes to use, and how to reach them.
@@ -40,6 +40,7 @@ pub struct Options {
 /// Call it from the main thread: the program and a private node die with the thread that started them.
 pub fn run(mut program: Command, options: &Options) -> Result<ExitStatus> {
     driver::make_the_only_platform(&mut program)?;
+    let recording = Recording::start(&options.trace, &mut program)?;
     let nodes = match &options.device {
         Some(device) => {
             program.env("KERNWAY_BOARD_DEVICE", device.index.to_string());
@@ -52,5 +53,8 @@ pub fn run(mut program: Command, options: &Options) -> Result<ExitStatus> {
         Some(node) => node.introduce_to(&mut program),
         None => _ = program.env("KERNWAY_NODES", nodes.join(",")),
     }
-    process::supervise(program)
+    let status = process::supervise(program)?;
+    drop(private_node);
+    recording.map(Recording::finish).transpose()?;
+    Ok(status)
 }

@@ -1,0 +1,101 @@
+//! Asking the layer below about objects that it has accepted.
+#![allow(unsafe_code)]
+
+use std::ffi::CStr;
+use std::{mem, ptr, slice};
+
+use kernway_calls::*;
+
+const CL_DEVICE_COMPUTE_NODE_WWU: cl_uint = 0x1040;
+const CL_NODE_URL_WWU: cl_uint = 0x0802;
+
+/// A handle as a number, which threads may share. The tracer never looks behind one.
+pub type Handle = usize;
+
+/// The shape of most `clGet*Info` calls.
+type Info = unsafe fn(&(dyn Calls + 'static), *mut c_void, cl_uint, usize, *mut c_void, *mut usize) -> cl_int;
+
+/// Integers, for which all bits are valid.
+pub trait Number: Copy + Default {}
+impl Number for u32 {}
+impl Number for i32 {}
+impl Number for u64 {}
+impl Number for usize {}
+
+#[derive(Clone, Copy)]
+pub struct Below(pub &'static dyn Calls);
+
+impl Below {
+    pub fn number<T: Number>(self, info: Info, object: Handle, name: cl_uint) -> Option<T> {
+        let mut value = T::default();
+        // SAFETY: the size is that of `value`, and Kernway's layers check handles.
+        let code = unsafe { info(self.0, object as _, name, size_of::<T>(), (&raw mut value).cast(), ptr::null_mut()) };
+        (code == CL_SUCCESS).then_some(value)
+    }
+
+    pub fn text(self, info: Info, object: Handle, name: cl_uint) -> Option<String> {
+        // SAFETY: `text_from` gives a buffer and its true size.
+        text_from(|size, value, needed| unsafe { info(self.0, object as _, name, size, value, needed) })
+    }
+
+    pub fn retain_event(self, event: Handle) {
+        // SAFETY: the call takes only a handle.
+        unsafe { self.0.clRetainEvent(event as _) };
+    }
+
+    pub fn release_event(self, event: Handle) {
+        // SAFETY: the call takes only a handle.
+        unsafe { self.0.clReleaseEvent(event as _) };
+    }
+
+    /// The device's name and, if its platform has several, which one it is and where.
+    pub fn device_label(self, device: Handle) -> String {
+        let mut label = self.text(<dyn Calls>::clGetDeviceInfo, device, CL_DEVICE_NAME).unwrap_or("a device".into());
+        let platform = self.number(<dyn Calls>::clGetDeviceInfo, device, CL_DEVICE_PLATFORM).unwrap_or(0);
+        let devices = self.devices_of(platform);
+        match devices.iter().position(|listed| *listed == device) {
+            Some(_) if devices.len() == 1 => return label,
+            Some(index) => label += &format!(" #{index}"),
+            None => label += " (a part)",
+        }
+        label + &self.node_of(platform, device).map(|node| format!(" on {node}")).unwrap_or_default()
+    }
+
+    fn devices_of(self, platform: Handle) -> Vec<Handle> {
+        let mut count = 0;
+        // SAFETY: the list has room for `count` handles.
+        unsafe {
+            self.0.clGetDeviceIDs(platform as _, CL_DEVICE_TYPE_ALL, 0, ptr::null_mut(), &mut count);
+            let mut devices: Vec<Handle> = vec![0; count as usize];
+            self.0.clGetDeviceIDs(platform as _, CL_DEVICE_TYPE_ALL, count, devices.as_mut_ptr().cast(), &mut count);
+            devices
+        }
+    }
+
+    fn node_of(self, platform: Handle, device: Handle) -> Option<String> {
+        type NodeInfo = Option<unsafe extern "C" fn(Handle, cl_uint, usize, *mut c_void, *mut usize) -> cl_int>;
+        let node = self.number(<dyn Calls>::clGetDeviceInfo, device, CL_DEVICE_COMPUTE_NODE_WWU)?;
+        let name = c"clGetComputeNodeInfoWWU".as_ptr();
+        // SAFETY: cl_wwu_dcl gives the function of this name this signature; `text_from` gives a true size.
+        unsafe {
+            let address = self.0.clGetExtensionFunctionAddressForPlatform(platform as _, name);
+            let info = mem::transmute::<*mut c_void, NodeInfo>(address)?;
+            text_from(|size, value, needed| info(node, CL_NODE_URL_WWU, size, value, needed))
+        }
+    }
+}
+
+fn text_from(ask: impl Fn(usize, *mut c_void, *mut usize) -> cl_int) -> Option<String> {
+    let mut size = 0;
+    (ask(0, ptr::null_mut(), &mut size) == CL_SUCCESS).then_some(())?;
+    let mut bytes = vec![0; size];
+    (ask(size, bytes.as_mut_ptr().cast(), ptr::null_mut()) == CL_SUCCESS).then_some(())?;
+    Some(CStr::from_bytes_until_nul(&bytes).ok()?.to_string_lossy().into_owned())
+}
+
+/// # Safety
+/// `first` is null, or leads to `count` items.
+pub unsafe fn list<'a, T>(first: *const T, count: usize) -> &'a [T] {
+    // SAFETY: the caller's promise.
+    if first.is_null() { &[] } else { unsafe { slice::from_raw_parts(first, count) } }
+}
