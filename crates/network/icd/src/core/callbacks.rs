@@ -19,9 +19,9 @@ static IDLE: Condvar = Condvar::new();
 thread_local!(static IS_CALLBACK_THREAD: Cell<bool> = const { Cell::new(false) });
 
 /// Runs `callback` after all those posted before it.
-pub fn post(callback: impl FnOnce() + Send + 'static) {
+pub fn run(callback: impl FnOnce() + Send + 'static) {
     static STARTED: Once = Once::new();
-    STARTED.call_once(|| spawn("callbacks", run));
+    STARTED.call_once(|| spawn("callbacks", serve));
     lock(&WAITING).push_back((Box::new(callback), Expected::new()));
     POSTED.notify_one();
 }
@@ -55,7 +55,7 @@ pub fn settle() {
     }
 }
 
-fn run() {
+fn serve() {
     IS_CALLBACK_THREAD.set(true);
     while let Ok(mut waiting) = POSTED.wait_while(lock(&WAITING), |waiting| waiting.is_empty()) {
         let callback = waiting.pop_front();

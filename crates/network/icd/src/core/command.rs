@@ -1,14 +1,12 @@
 //! What can be enqueued, and which bytes it uses.
 
-use std::any::Any;
 use std::ops::Range;
 use std::sync::Arc;
 
-use kernway_wire::opencl::Id;
 use kernway_wire::opencl::commands::{Grid, INLINE_BYTES};
-use kernway_wire::opencl::objects::Argument;
 
 use super::host::HostSpan;
+use super::kernel::Launch;
 use super::memory::{Memory, View};
 
 /// A command that has been validated. Mapping and migration have their own methods on the queue.
@@ -16,7 +14,7 @@ pub enum Command {
     /// With an empty wait list, these two wait for all that the queue holds.
     Marker,
     Barrier,
-    Launch(Launch),
+    Launch(Launch, Grid),
     Read { from: View, to: HostSpan },
     Write { to: View, from: HostSpan },
     /// Between buffers, rectangles or images, and between bytes and pixels.
@@ -30,17 +28,6 @@ pub enum Command {
     Migrate(Vec<Arc<Memory>>),
     /// Makes the contents undefined.
     Discard(Vec<Arc<Memory>>),
-}
-
-/// A kernel with its arguments as they were at the call. Ids are those of the queue's place.
-pub struct Launch {
-    pub kernel: Id,
-    pub arguments: Vec<Argument>,
-    pub grid: Grid,
-    /// The memory objects among the arguments, and whether the kernel may write each.
-    pub memories: Vec<(Arc<Memory>, bool)>,
-    /// Whatever else must outlive the command: the kernel, and samplers.
-    pub _keep: Vec<Arc<dyn Any + Send + Sync>>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -75,8 +62,8 @@ impl Command {
         };
         let mut accesses = match self {
             Command::Marker | Command::Barrier | Command::Pass => Vec::new(),
-            Command::Launch(launch) => (launch.memories.iter())
-                .map(|(memory, writes)| whole(memory, if *writes { Use::Update } else { Use::Read }))
+            Command::Launch(launch, _) => launch.memories()
+                .map(|(memory, writes)| whole(memory, if writes { Use::Update } else { Use::Read }))
                 .collect(),
             Command::Read { from: view, .. } | Command::Refresh { view, .. } => vec![part(view, false)],
             Command::Write { to, .. } | Command::Fill { to, .. } => vec![part(to, true)],
@@ -112,7 +99,7 @@ impl Command {
                 Command::Read { to: host, .. } | Command::Refresh { host, .. } | Command::Write { from: host, .. } => {
                     host.packed_bytes().min(INLINE_BYTES)
                 }
-                Command::Launch(launch) => launch.arguments.len() * 64,
+                Command::Launch(launch, _) => launch.arguments.len() * 64,
                 _ => 0,
             }
     }

@@ -11,9 +11,11 @@ use super::clock::{self, Times};
 use super::context::Context;
 use super::node::new_id;
 use super::queue::Queue;
-use super::{callbacks, flushing, graph, lock};
+use super::handle::{Handle, Object};
+use super::{Result, callbacks, flushing, graph, lock};
 
 pub struct Event {
+    handle: Handle,
     pub context: Arc<Context>,
     /// None for a user event.
     pub queue: Option<Arc<Queue>>,
@@ -28,6 +30,8 @@ pub struct Event {
 }
 
 type Callback = Box<dyn FnOnce(cl_int) + Send>;
+
+pub(super) type Outcome = std::result::Result<(), Failure>;
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Failure {
@@ -47,9 +51,18 @@ impl Failure {
     }
 }
 
+impl Object for Event {
+    const INVALID: cl_int = CL_INVALID_EVENT;
+
+    fn handle(&self) -> &Handle {
+        &self.handle
+    }
+}
+
 impl Event {
     pub(super) fn new(context: Arc<Context>, queue: Option<Arc<Queue>>, command_type: cl_command_type) -> Arc<Event> {
         Arc::new(Event {
+            handle: Handle::default(),
             context,
             status: AtomicI32::new(if queue.is_some() { CL_QUEUED } else { CL_SUBMITTED }),
             queue,
@@ -68,7 +81,7 @@ impl Event {
     }
 
     /// Ends a user event with `CL_COMPLETE` or an error. A second time, it fails with `CL_INVALID_OPERATION`.
-    pub fn set_user_status(self: &Arc<Self>, status: cl_int) -> Result<(), cl_int> {
+    pub fn set_user_status(self: &Arc<Self>, status: cl_int) -> Result<()> {
         let outcome = if status < 0 { Err(Failure { code: status, is_fault: false }) } else { Ok(()) };
         graph::end_user_event(self, outcome)?;
         flushing::flush_all();
@@ -86,7 +99,7 @@ impl Event {
     }
 
     /// Waits for the end. The error is the event's status.
-    pub fn wait(&self) -> Result<(), cl_int> {
+    pub fn wait(&self) -> Result<()> {
         self.await_end();
         callbacks::settle();
         match self.status.load(SeqCst) {
@@ -111,7 +124,7 @@ impl Event {
         (self.status() == CL_COMPLETE).then(|| self.times.get().copied()).flatten()
     }
 
-    pub(super) fn outcome(&self) -> Option<Result<(), Failure>> {
+    pub(super) fn outcome(&self) -> Option<Outcome> {
         match self.status.load(SeqCst) {
             CL_COMPLETE => Some(Ok(())),
             code if code < 0 => Some(Err(Failure { code, is_fault: self.is_fault.load(SeqCst) })),
@@ -126,10 +139,10 @@ impl Event {
         }
         self.is_awaited.store(true, SeqCst);
         flushing::flush_all();
-        match &self.queue {
-            Some(queue) => queue.node().wait_until(has_ended),
-            None => graph::wait_until(has_ended),
+        if let Some(queue) = &self.queue {
+            queue.node().read_until(has_ended);
         }
+        graph::wait_until(has_ended);
     }
 
     pub(super) fn mark_submitted(self: &Arc<Self>) {
@@ -137,7 +150,7 @@ impl Event {
         self.post_callbacks();
     }
 
-    pub(super) fn end(self: &Arc<Self>, outcome: Result<(), Failure>) {
+    pub(super) fn end(self: &Arc<Self>, outcome: Outcome) {
         self.is_fault.store(outcome.is_err_and(|failure| failure.is_fault), SeqCst);
         // A waiter that sees the status must find the callbacks counted, and a callback must see the status.
         let _counted = (!lock(&self.callbacks).is_empty()).then(callbacks::Expected::new);
@@ -155,7 +168,7 @@ impl Event {
         due.sort_by_key(|(wanted, _)| -wanted);
         for (wanted, callback) in due {
             let event = self.clone();
-            callbacks::post(move || callback(if status < 0 { event.told(status) } else { wanted }));
+            callbacks::run(move || callback(if status < 0 { event.told(status) } else { wanted }));
         }
     }
 

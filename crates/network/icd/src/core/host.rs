@@ -1,9 +1,7 @@
 //! Memory on the host that commands read and write: the program's, or a memory object's own.
 #![allow(unsafe_code)]
 
-use std::io;
 use std::ops::Range;
-use std::ptr::null_mut;
 use std::sync::Arc;
 
 /// Rows of bytes in the host's memory.
@@ -51,7 +49,7 @@ impl HostSpan {
         let alignment = if size >= 4096 { 4096 } else { 128 };
         // SAFETY: any size may be asked for.
         let block = unsafe { libc::calloc(size.checked_add(alignment)?, 1) };
-        (block != null_mut()).then(|| HostSpan {
+        (!block.is_null()).then(|| HostSpan {
             address: (block as usize).next_multiple_of(alignment),
             extent,
             pitches,
@@ -106,14 +104,12 @@ impl HostSpan {
     }
 
     /// Has `read` give the packed bytes in `range`, straight into the span if it has no gaps.
-    pub(super) fn fill<E: From<io::Error>>(
+    pub(super) fn fill<E>(
         &self,
         range: Range<usize>,
         read: impl FnOnce(&mut [u8]) -> Result<(), E>,
     ) -> Result<(), E> {
-        if range.end > self.packed_bytes() {
-            return Err(io::Error::other("the node sent more bytes than were asked for").into());
-        }
+        assert!(range.end <= self.packed_bytes());
         if self.is_gapless() {
             // SAFETY: the range lies within the span, which only this command uses.
             return read(unsafe { std::slice::from_raw_parts_mut((self.address + range.start) as *mut u8, range.len()) });

@@ -7,7 +7,7 @@ use kernway_wire::opencl::commands::Part;
 
 use super::command::Command;
 use super::event::Event;
-use super::lock;
+use super::{Result, lock};
 use super::memory::{Memory, View};
 use super::queue::Queue;
 
@@ -25,7 +25,7 @@ impl Queue {
         flags: cl_map_flags,
         after: &[Arc<Event>],
         blocking: bool,
-    ) -> Result<(*mut c_void, Arc<Event>), cl_int> {
+    ) -> Result<(*mut c_void, Arc<Event>)> {
         let (memory, part, host) = (view.memory.clone(), view.part, view.on_host()?);
         let pointer = host.pointer();
         let command_type = if memory.image.is_some() { CL_COMMAND_MAP_IMAGE } else { CL_COMMAND_MAP_BUFFER };
@@ -44,7 +44,7 @@ impl Queue {
         memory: &Arc<Memory>,
         pointer: *mut c_void,
         after: &[Arc<Event>],
-    ) -> Result<Arc<Event>, cl_int> {
+    ) -> Result<Arc<Event>> {
         let mut mappings = lock(&memory.mappings);
         let index = mappings.iter().rposition(|mapping| mapping.address == pointer as usize).ok_or(CL_INVALID_VALUE)?;
         let Mapping { part, writable, .. } = mappings.remove(index);
@@ -60,7 +60,7 @@ impl Queue {
         memories: Vec<Arc<Memory>>,
         flags: cl_mem_migration_flags,
         after: &[Arc<Event>],
-    ) -> Result<Arc<Event>, cl_int> {
+    ) -> Result<Arc<Event>> {
         const TYPE: cl_command_type = CL_COMMAND_MIGRATE_MEM_OBJECTS;
         if flags & CL_MIGRATE_MEM_OBJECT_CONTENT_UNDEFINED != 0 {
             let command = if flags & CL_MIGRATE_MEM_OBJECT_HOST == 0 { Command::Discard(memories) } else { Command::Pass };

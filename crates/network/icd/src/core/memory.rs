@@ -1,4 +1,4 @@
-//! Buffers, sub-buffers and images. Each is created at a place only when a command there first uses it.
+//! Buffers, sub-buffers and images. Each is created at a site only when a command there first uses it.
 
 use std::ops::Range;
 use std::sync::{Arc, Mutex, OnceLock};
@@ -8,13 +8,15 @@ use kernway_wire::opencl::commands::{ImageShape, MemoryShape, Part, Span};
 use kernway_wire::opencl::{Id, Request};
 
 use super::coherence::Coherence;
-use super::context::Context;
+use super::context::{Context, Destructors};
+use super::handle::{Handle, Object};
 use super::host::{HostSpan, reach};
 use super::mapping::Mapping;
 use super::node::new_ids;
-use super::{callbacks, lock};
+use super::{Result, lock};
 
 pub struct Memory {
+    handle: Handle,
     pub context: Arc<Context>,
     /// With what a sub-buffer or an image inherits.
     pub flags: cl_mem_flags,
@@ -23,14 +25,14 @@ pub struct Memory {
     pub parent: Option<Arc<Memory>>,
     pub offset: usize,
     pub image: Option<ImageShape>,
-    /// The object's name at the context's first place; the others follow.
+    /// The object's name at the context's first site; the others follow.
     first_id: Id,
     created_at: Mutex<Vec<usize>>,
     /// These two are used only in an object that has no parent.
     pub(super) coherence: Mutex<Coherence>,
     host: OnceLock<HostSpan>,
     pub(super) mappings: Mutex<Vec<Mapping>>,
-    destructors: Mutex<Vec<Box<dyn FnOnce() + Send>>>,
+    pub destructors: Destructors,
 }
 
 /// A part of a memory object, within its bounds.
@@ -40,6 +42,14 @@ pub struct View {
     pub part: Part,
 }
 
+impl Object for Memory {
+    const INVALID: cl_int = CL_INVALID_MEM_OBJECT;
+
+    fn handle(&self) -> &Handle {
+        &self.handle
+    }
+}
+
 impl Memory {
     /// `host` is the program's memory for `CL_MEM_USE_HOST_PTR` or `CL_MEM_COPY_HOST_PTR`.
     pub fn buffer(
@@ -47,7 +57,7 @@ impl Memory {
         flags: cl_mem_flags,
         size: usize,
         host: Option<HostSpan>,
-    ) -> Result<Arc<Memory>, cl_int> {
+    ) -> Result<Arc<Memory>> {
         Memory::new(context, flags, size, None).starting_with(host)
     }
 
@@ -57,7 +67,7 @@ impl Memory {
         flags: cl_mem_flags,
         shape: ImageShape,
         host: Option<HostSpan>,
-    ) -> Result<Arc<Memory>, cl_int> {
+    ) -> Result<Arc<Memory>> {
         Memory::new(context, flags, image_size(&shape), Some(shape)).starting_with(host)
     }
 
@@ -72,7 +82,8 @@ impl Memory {
 
     fn new(context: Arc<Context>, flags: cl_mem_flags, size: usize, image: Option<ImageShape>) -> Memory {
         Memory {
-            first_id: new_ids(context.places.len()),
+            handle: Handle::default(),
+            first_id: new_ids(context.sites.len()),
             context,
             flags,
             size,
@@ -83,7 +94,7 @@ impl Memory {
             coherence: Mutex::new(Coherence::undefined(size)),
             host: OnceLock::new(),
             mappings: Mutex::default(),
-            destructors: Mutex::default(),
+            destructors: Destructors::default(),
         }
     }
 
@@ -92,7 +103,7 @@ impl Memory {
         Arc::new(self)
     }
 
-    fn starting_with(mut self, host: Option<HostSpan>) -> Result<Arc<Memory>, cl_int> {
+    fn starting_with(mut self, host: Option<HostSpan>) -> Result<Arc<Memory>> {
         const PIECE: usize = 64 << 10;
         let Some(host) = host else { return Ok(Arc::new(self)) };
         self.coherence = Mutex::new(Coherence::on_host(self.size));
@@ -108,14 +119,9 @@ impl Memory {
         Ok(Arc::new(self))
     }
 
-    /// The object's name at one of its context's places.
-    pub fn id_at(&self, place: usize) -> Id {
-        self.first_id + place as Id
-    }
-
-    /// Destructors run on the callback thread, last first, once no command uses the object.
-    pub fn on_destroy(&self, destructor: impl FnOnce() + Send + 'static) {
-        lock(&self.destructors).push(Box::new(destructor));
+    /// The object's name at one of its context's sites.
+    pub fn id_at(&self, site: usize) -> Id {
+        self.first_id + site as Id
     }
 
     pub fn map_count(&self) -> usize {
@@ -143,7 +149,7 @@ impl Memory {
     }
 
     /// A root's bytes on the host: the program's, or a block that holds the first contents and all mappings.
-    fn host(&self) -> Result<&HostSpan, cl_int> {
+    fn host(&self) -> Result<&HostSpan> {
         if let Some(host) = self.host.get() {
             return Ok(host);
         }
@@ -152,31 +158,30 @@ impl Memory {
         Ok(self.host.get_or_init(|| block))
     }
 
-    /// Tells the place of the object, if it has not heard of it.
-    pub(super) fn create_at(&self, place: usize) {
+    /// Tells the site of the object, if it has not heard of it.
+    pub(super) fn create_at(&self, site: usize) {
         let mut created_at = lock(&self.created_at);
-        if created_at.contains(&place) {
+        if created_at.contains(&site) {
             return;
         }
-        created_at.push(place);
-        let parent = self.parent.as_ref().inspect(|parent| parent.create_at(place)).map(|parent| parent.id_at(place));
+        created_at.push(site);
+        let parent = self.parent.as_ref().inspect(|parent| parent.create_at(site)).map(|parent| parent.id_at(site));
         let shape = match (self.image, parent) {
             (Some(shape), buffer) => MemoryShape::Image { shape, buffer },
             (None, Some(parent)) => MemoryShape::SubBuffer { parent, offset: self.offset, size: self.size },
             (None, None) => MemoryShape::Buffer { size: self.size },
         };
         let flags = self.flags & (CL_MEM_READ_WRITE | CL_MEM_READ_ONLY | CL_MEM_WRITE_ONLY);
-        let home = &self.context.places[place];
-        home.node.post(&Request::CreateMemory { id: self.id_at(place), context: home.id, flags, shape });
+        let home = &self.context.sites[site];
+        home.node.post(&Request::CreateMemory { id: self.id_at(site), context: home.id, flags, shape });
     }
 }
 
 impl Drop for Memory {
     fn drop(&mut self) {
-        for &place in lock(&self.created_at).iter() {
-            self.context.places[place].node.post(&Request::ReleaseMemory(self.id_at(place)));
+        for &site in lock(&self.created_at).iter() {
+            self.context.sites[site].node.post(&Request::ReleaseMemory(self.id_at(site)));
         }
-        lock(&self.destructors).drain(..).rev().for_each(callbacks::post);
     }
 }
 
@@ -201,7 +206,7 @@ impl View {
     }
 
     /// Where the view lies in its root's bytes on the host.
-    pub(super) fn on_host(&self) -> Result<HostSpan, cl_int> {
+    pub(super) fn on_host(&self) -> Result<HostSpan> {
         let (root, object) = self.memory.root();
         let pixel_pitches = self.memory.image.map_or([0; 2], |shape| shape.pitches());
         let (start, pitches) = match self.part {
@@ -214,15 +219,15 @@ impl View {
         Ok(root.host()?.within(object.start + start, self.part.extent(), pitches))
     }
 
-    /// The view as the place is told of it, which then has the object.
-    pub(super) fn span_at(&self, place: usize) -> Span {
+    /// The view as the site is told of it, which then has the object.
+    pub(super) fn span_at(&self, site: usize) -> Span {
         // Plain ranges go by the root, since some drivers lose writes through sub-buffers that overlap.
         let (memory, part) = match (self.part, self.memory.root()) {
             (Part::Bytes { offset, size }, (root, object)) => (root, Part::Bytes { offset: object.start + offset, size }),
             _ => (&self.memory, self.part),
         };
-        memory.create_at(place);
-        Span { memory: memory.id_at(place), part }
+        memory.create_at(site);
+        Span { memory: memory.id_at(site), part }
     }
 }
 

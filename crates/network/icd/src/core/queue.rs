@@ -10,16 +10,18 @@ use super::clock::DeviceClock;
 use super::command::Command;
 use super::context::Context;
 use super::device::Device;
-use super::event::{Event, Failure};
+use super::event::{Event, Failure, Outcome};
 use super::node::{LOST, Node, new_id};
-use super::{callbacks, flushing, graph, lock};
+use super::handle::{Handle, Object};
+use super::{Result, callbacks, flushing, graph, lock};
 
 pub struct Queue {
+    handle: Handle,
     pub context: Arc<Context>,
     pub device: Arc<Device>,
     pub properties: cl_command_queue_properties,
-    /// The device's index among the context's places.
-    pub place: usize,
+    /// The device's index among the context's sites.
+    pub site: usize,
     pub(super) id: Id,
     pub(super) clock: Arc<DeviceClock>,
     state: Mutex<State>,
@@ -36,19 +38,28 @@ struct State {
     unreported: Option<cl_int>,
 }
 
+impl Object for Queue {
+    const INVALID: cl_int = CL_INVALID_COMMAND_QUEUE;
+
+    fn handle(&self) -> &Handle {
+        &self.handle
+    }
+}
+
 impl Queue {
-    pub fn new(context: Arc<Context>, device: Arc<Device>, properties: cl_command_queue_properties) -> Arc<Queue> {
-        let place = context.place_of(&device);
-        let clock = context.places[place].node.clock_of(device.index);
-        let queue = Queue { context, device, properties, place, id: new_id(), clock, state: Mutex::default() };
+    pub fn new(context: Arc<Context>, device: Arc<Device>, properties: cl_command_queue_properties) -> Result<Arc<Queue>> {
+        let site = context.site_of(&device)?;
+        let clock = context.sites[site].node.clock_of(device.index);
+        let (handle, state) = Default::default();
+        let queue = Queue { handle, context, device, properties, site, id: new_id(), clock, state };
         queue.node().post(&Request::CreateQueue {
             id: queue.id,
-            context: queue.context.places[place].id,
+            context: queue.context.sites[site].id,
             device: queue.device.index,
             out_of_order: !queue.is_in_order(),
             profiling: properties & CL_QUEUE_PROFILING_ENABLE != 0,
         });
-        Arc::new(queue)
+        Ok(Arc::new(queue))
     }
 
     /// Waits only if `blocking`, or if the program is far ahead of its devices.
@@ -58,7 +69,7 @@ impl Queue {
         command: Command,
         after: &[Arc<Event>],
         blocking: bool,
-    ) -> Result<Arc<Event>, cl_int> {
+    ) -> Result<Arc<Event>> {
         if self.node().is_lost() {
             return Err(LOST);
         }
@@ -76,19 +87,18 @@ impl Queue {
     }
 
     /// Waits for all that the queue holds, and gives the first late error since the program last heard of one.
-    pub fn finish(&self) -> Result<(), cl_int> {
+    pub fn finish(&self) -> Result<()> {
         let newest = lock(&self.state).open.last_key_value().map_or(0, |(&id, _)| id);
         let open = || lock(&self.state).open.range(..=newest).next_back().map(|(_, event)| event.clone());
         while let Some(event) = open() {
             event.await_end();
         }
-        graph::settle();
         callbacks::settle();
         self.take_error().or(self.node().is_lost().then_some(LOST)).map_or(Ok(()), Err)
     }
 
     pub(super) fn node(&self) -> &Arc<Node> {
-        &self.context.places[self.place].node
+        &self.context.sites[self.site].node
     }
 
     pub(super) fn is_in_order(&self) -> bool {
@@ -116,7 +126,7 @@ impl Queue {
 
     /// Takes a command out, and gives its outcome. Natively a late error would have come from the enqueueing call, so
     /// until the program has heard of it nothing behind it may seem to succeed.
-    pub(super) fn close(&self, id: Id, outcome: Result<(), Failure>) -> Result<(), Failure> {
+    pub(super) fn close(&self, id: Id, outcome: Outcome) -> Outcome {
         let mut state = lock(&self.state);
         state.open.remove(&id);
         match (outcome, state.unreported) {
