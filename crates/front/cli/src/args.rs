@@ -52,6 +52,9 @@ pub enum Command {
     Doctor(DoctorArgs),
     /// Run an OpenCL program on the devices of the nodes
     Exec(crate::commands::ExecArgs),
+    /// Register Kernway's OpenCL driver with this machine's OpenCL loader, or remove it
+    #[command(subcommand)]
+    Icd(crate::commands::IcdCommand),
 }
 
 #[derive(Args)]

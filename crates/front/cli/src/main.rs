@@ -33,6 +33,7 @@ fn main() -> ExitCode {
         Command::Devices { json } => commands::devices(json),
         Command::Doctor(args) => commands::doctor(&args),
         Command::Exec(args) => return exit_code(commands::exec(args)),
+        Command::Icd(command) => commands::icd(&command),
     };
     exit_code(result.map(|()| ExitCode::SUCCESS))
 }

@@ -19,8 +19,18 @@ pub const EXTENSION: &str = "kwtrace";
 
 #[derive(Serialize, Deserialize)]
 pub enum Record<'a> {
-    Begin { version: u32, program: &'a str, process: u32 },
-    Call { name: &'a str, thread: u32, start_ns: u64, duration_ns: u64, code: i32 },
+    Begin {
+        version: u32,
+        program: &'a str,
+        process: u32,
+    },
+    Call {
+        name: &'a str,
+        thread: u32,
+        start_ns: u64,
+        duration_ns: u64,
+        code: i32,
+    },
     Work(TraceEvent),
     /// The file could grow no more.
     Cut,
@@ -63,7 +73,9 @@ fn read_file(
                 }
                 Ok(Record::Begin { version, .. }) => {
                     let advice = "use the driver that was built with this program";
-                    return Err(io::Error::other(format!("the records have version {version}, not {VERSION}; {advice}")));
+                    return Err(io::Error::other(format!(
+                        "the records have version {version}, not {VERSION}; {advice}"
+                    )));
                 }
                 Ok(Record::Call { name, thread, start_ns, duration_ns, code }) => {
                     visit(&process, call(name, thread, start_ns, duration_ns, code))?;

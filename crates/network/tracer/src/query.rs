@@ -6,7 +6,6 @@ use std::{mem, ptr, slice};
 
 use kernway_calls::*;
 
-const CL_DEVICE_COMPUTE_NODE_WWU: cl_uint = 0x1040;
 const CL_NODE_URL_WWU: cl_uint = 0x0802;
 
 /// A handle as a number, which threads may share. The tracer never looks behind one.
@@ -62,27 +61,39 @@ impl Below {
     }
 
     fn devices_of(self, platform: Handle) -> Vec<Handle> {
-        let mut count = 0;
-        // SAFETY: the list has room for `count` handles.
-        unsafe {
-            self.0.clGetDeviceIDs(platform as _, CL_DEVICE_TYPE_ALL, 0, ptr::null_mut(), &mut count);
-            let mut devices: Vec<Handle> = vec![0; count as usize];
-            self.0.clGetDeviceIDs(platform as _, CL_DEVICE_TYPE_ALL, count, devices.as_mut_ptr().cast(), &mut count);
-            devices
-        }
+        // SAFETY: `handles_from` gives a list and its true length.
+        handles_from(|room, list, count| unsafe {
+            self.0.clGetDeviceIDs(platform as _, CL_DEVICE_TYPE_ALL, room, list, count)
+        })
     }
 
+    /// The address of the device's node, through `cl_wwu_dcl`.
     fn node_of(self, platform: Handle, device: Handle) -> Option<String> {
+        type Nodes = Option<unsafe extern "C" fn(Handle, cl_uint, *mut *mut c_void, *mut cl_uint) -> cl_int>;
+        type Devices = Option<unsafe extern "C" fn(Handle, u64, cl_uint, *mut *mut c_void, *mut cl_uint) -> cl_int>;
         type NodeInfo = Option<unsafe extern "C" fn(Handle, cl_uint, usize, *mut c_void, *mut usize) -> cl_int>;
-        let node = self.number(<dyn Calls>::clGetDeviceInfo, device, CL_DEVICE_COMPUTE_NODE_WWU)?;
-        let name = c"clGetComputeNodeInfoWWU".as_ptr();
-        // SAFETY: cl_wwu_dcl gives the function of this name this signature; `text_from` gives a true size.
+        // SAFETY: the extension gives these functions these signatures, and the helpers give true sizes.
         unsafe {
-            let address = self.0.clGetExtensionFunctionAddressForPlatform(platform as _, name);
-            let info = mem::transmute::<*mut c_void, NodeInfo>(address)?;
+            let find = |name: &CStr| self.0.clGetExtensionFunctionAddressForPlatform(platform as _, name.as_ptr());
+            let nodes = mem::transmute::<*mut c_void, Nodes>(find(c"clGetComputeNodesWWU"))?;
+            let devices = mem::transmute::<*mut c_void, Devices>(find(c"clGetDeviceIDsFromComputeNodeWWU"))?;
+            let info = mem::transmute::<*mut c_void, NodeInfo>(find(c"clGetComputeNodeInfoWWU"))?;
+            let node =
+                handles_from(|room, list, count| nodes(platform, room, list, count)).into_iter().find(|node| {
+                    handles_from(|room, list, count| devices(*node, CL_DEVICE_TYPE_ALL, room, list, count))
+                        .contains(&device)
+                })?;
             text_from(|size, value, needed| info(node, CL_NODE_URL_WWU, size, value, needed))
         }
     }
+}
+
+fn handles_from(ask: impl Fn(cl_uint, *mut *mut c_void, *mut cl_uint) -> cl_int) -> Vec<Handle> {
+    let mut count = 0;
+    ask(0, ptr::null_mut(), &mut count);
+    let mut handles: Vec<Handle> = vec![0; count as usize];
+    ask(count, handles.as_mut_ptr().cast(), ptr::null_mut());
+    handles
 }
 
 fn text_from(ask: impl Fn(usize, *mut c_void, *mut usize) -> cl_int) -> Option<String> {

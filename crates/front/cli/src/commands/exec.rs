@@ -7,13 +7,16 @@ use std::process::{Command, ExitCode};
 use anyhow::Result;
 use clap::Args;
 
-use crate::launch::{self, NodeArgs};
+use crate::launch;
+use crate::link_args::{LinkArgs, NodeArgs};
 use crate::trace::TraceOutputs;
 
 #[derive(Args)]
 pub struct ExecArgs {
     #[command(flatten)]
     nodes: NodeArgs,
+    #[command(flatten)]
+    link: LinkArgs,
     /// Record calls, transfers and kernels as a timeline that Perfetto opens, and print a summary
     #[arg(long, value_name = "T.json")]
     trace: Option<PathBuf>,
@@ -32,5 +35,6 @@ pub fn exec(args: ExecArgs) -> Result<ExitCode> {
     let mut program = Command::new(&args.command[0]);
     program.args(&args.command[1..]);
     let trace = TraceOutputs { timeline: args.trace, profile_summary: args.profile_summary, report: args.report };
-    launch::run(program, &launch::Options { nodes: args.nodes, device: None, trace }).map(launch::pass_on)
+    launch::run(program, &launch::Options { nodes: args.nodes, link: args.link, device: None, trace })
+        .map(launch::pass_on)
 }

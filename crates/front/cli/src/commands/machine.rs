@@ -53,6 +53,7 @@ pub fn doctor(args: &DoctorArgs) -> Result<()> {
         ("cuda", describe_gpus(gpu::cuda_devices()), needed_if(is_cuda)),
         ("nvrtc", describe_nvrtc(), needed_if(is_cuda)),
         ("opencl", describe_gpus(gpu::opencl_devices()), needed_if(matches!(device, Device::OpenCl(_)))),
+        ("driver", super::icd::describe_driver(), "optional"),
         ("cache", describe_cache(), "warning"),
     ];
     let is_wanted = |library: &Library| args.libraries.iter().any(|wanted| wanted.to_string() == library.name());

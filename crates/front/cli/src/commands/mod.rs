@@ -2,6 +2,7 @@
 
 mod compile;
 mod exec;
+mod icd;
 mod inspect;
 mod machine;
 mod run;
@@ -9,6 +10,7 @@ mod timing;
 
 pub use compile::compile;
 pub use exec::{ExecArgs, exec};
+pub use icd::{IcdCommand, icd};
 pub use inspect::inspect;
 pub use machine::{devices, doctor};
 pub use run::run;

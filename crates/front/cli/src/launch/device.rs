@@ -2,21 +2,22 @@
 
 use std::str::FromStr;
 
+use kernway_link::Address;
+
 /// `opencl:N` on this machine, or `HOST:PORT/opencl:N` on a node.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct OpenClDevice {
-    pub node: Option<String>,
+    pub node: Option<Address>,
     pub index: usize,
 }
 
 impl FromStr for OpenClDevice {
-    type Err = &'static str;
+    type Err = String;
 
     fn from_str(text: &str) -> Result<OpenClDevice, Self::Err> {
         const FORMS: &str = "write it as opencl:N or HOST:PORT/opencl:N; `kernway devices` lists them";
         let (node, device) = match text.trim().rsplit_once('/') {
-            Some(("", _)) => return Err(FORMS),
-            Some((node, device)) => (Some(node.to_owned()), device),
+            Some((node, device)) => (Some(node.parse::<Address>().map_err(|error| error.to_string())?), device),
             None => (None, text.trim()),
         };
         let (kind, index) = device.split_once(':').unwrap_or((device, "0"));

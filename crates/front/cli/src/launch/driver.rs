@@ -13,11 +13,11 @@ use kernway_base::{Durability, write_atomically};
 
 use super::loader;
 
-const DRIVER: &str = "libkernway_opencl.so";
+pub const DRIVER: &str = "libkernway_opencl.so";
 pub const ICD_FILE: &str = "kernway.icd";
 const LOADER_NAMES: [&str; 2] = ["libOpenCL.so.1", "libOpenCL.so"];
 /// The libraries of other products that a program may have been linked with.
-const OTHER_NAMES: [&str; 3] = ["libxilinxopencl.so", "libxilinxopencl.so.2", "libdOpenCL.so"];
+const OTHER_NAMES: [&str; 4] = ["libxilinxopencl.so", "libxilinxopencl.so.2", "libdOpenCL.so", "libdOpenCL.so.0"];
 
 /// The absolute path of `libkernway_opencl.so`.
 pub fn find_driver() -> Result<PathBuf> {

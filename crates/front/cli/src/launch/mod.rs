@@ -9,26 +9,20 @@ mod process;
 use std::process::{Command, ExitStatus};
 
 use anyhow::Result;
-use clap::Args;
 
 pub use device::OpenClDevice;
-pub use driver::{find_driver, library_folder};
+pub use driver::{DRIVER, ICD_FILE, find_driver, library_folder, write_icd_file};
 pub use process::{pass_on, private_folder};
 
+use crate::link_args::{LinkArgs, NodeArgs};
 use crate::trace::{Recording, TraceOutputs};
 use private_node::PrivateNode;
 
-/// Which nodes to use, and how to reach them.
-#[derive(Args, Clone, Default)]
-pub struct NodeArgs {
-    /// The nodes whose devices the program sees [default: KERNWAY_NODES, or else a private node on this machine]
-    #[arg(long, value_name = "A,B", value_delimiter = ',')]
-    pub nodes: Vec<String>,
-}
-
 #[derive(Default)]
 pub struct Options {
+    /// With none named here or in the environment, the program gets a private node on this machine.
     pub nodes: NodeArgs,
+    pub link: LinkArgs,
     /// The device behind the board. It takes the place of `nodes`.
     pub device: Option<OpenClDevice>,
     /// The program is traced if any file is named here.
@@ -39,20 +33,24 @@ pub struct Options {
 ///
 /// Call it from the main thread: the program and a private node die with the thread that started them.
 pub fn run(mut program: Command, options: &Options) -> Result<ExitStatus> {
-    driver::make_the_only_platform(&mut program)?;
-    let recording = Recording::start(&options.trace, &mut program)?;
-    let nodes = match &options.device {
+    let mut link = options.link.options()?;
+    let mut nodes = match &options.device {
         Some(device) => {
             program.env("KERNWAY_BOARD_DEVICE", device.index.to_string());
             device.node.iter().cloned().collect()
         }
-        None => options.nodes.nodes.clone(),
+        None => options.nodes.addresses()?,
     };
-    let private_node = nodes.is_empty().then(PrivateNode::start).transpose()?;
-    match &private_node {
-        Some(node) => node.introduce_to(&mut program),
-        None => _ = program.env("KERNWAY_NODES", nodes.join(",")),
+    driver::make_the_only_platform(&mut program)?;
+    let recording = Recording::start(&options.trace, &mut program)?;
+    let private_node = nodes.is_empty().then(|| PrivateNode::start(link.key_file.as_deref())).transpose()?;
+    if let Some(node) = &private_node {
+        nodes.push(node.address.parse()?);
+        link.key_file = Some(node.key_file.clone());
     }
+    let nodes: Vec<_> = nodes.iter().map(ToString::to_string).collect();
+    program.env("KERNWAY_NODES", nodes.join(",")).envs(link.variables());
+
     let status = process::supervise(program)?;
     drop(private_node);
     recording.map(Recording::finish).transpose()?;

@@ -3,7 +3,7 @@
 use std::env;
 use std::io::{BufRead, BufReader};
 use std::os::unix::process::CommandExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 
 use anyhow::{Context, Result};
@@ -14,17 +14,18 @@ use super::process;
 
 pub struct PrivateNode {
     server: Child,
-    address: String,
-    key_file: PathBuf,
+    pub address: String,
+    pub key_file: PathBuf,
     _folder: TempDir,
 }
 
 impl PrivateNode {
-    pub fn start() -> Result<PrivateNode> {
+    /// A key that the user named is used as it is, since the program may add nodes that ask for it.
+    pub fn start(named_key: Option<&Path>) -> Result<PrivateNode> {
         let folder = process::private_folder("kernway-node-")?;
-        let key_file = folder.path().join("key");
+        let key_file = named_key.filter(|key| key.exists()).map_or(folder.path().join("key"), Path::to_owned);
         let mut command = Command::new(env::current_exe().context("cannot tell where this program is")?);
-        command.args(["serve", "--quiet", "--listen", "127.0.0.1:0", "--tls", "off", "--key-file"]).arg(&key_file);
+        command.args(["serve", "--quiet", "--listen", "127.0.0.1:0", "--key-file"]).arg(&key_file);
         // Its own group keeps Ctrl-C from it: the program may need its devices in order to stop.
         command.stdin(Stdio::null()).stdout(Stdio::piped()).process_group(0);
         process::end_with_us(&mut command);
@@ -38,10 +39,6 @@ impl PrivateNode {
         let address = line.strip_prefix("listening on ").and_then(|rest| rest.split_whitespace().next());
         node.address = address.context("a local node did not start; `kernway doctor` says what is missing")?.into();
         Ok(node)
-    }
-
-    pub fn introduce_to(&self, program: &mut Command) {
-        program.env("KERNWAY_NODES", &self.address).env("KERNWAY_KEY_FILE", &self.key_file).env("KERNWAY_TLS", "off");
     }
 }
 

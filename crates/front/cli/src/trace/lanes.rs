@@ -38,11 +38,12 @@ impl Lanes {
             self.groups.len() - 1
         });
         let rows = self.rows_by_track.entry((group, event.track.clone())).or_default();
-        let row = rows.iter().copied().find(|row| self.rows[*row].free_from_ns <= event.start_ns).unwrap_or_else(|| {
-            self.rows.push(Row { group, track: event.track.clone(), depth: rows.len(), free_from_ns: 0 });
-            rows.push(self.rows.len() - 1);
-            self.rows.len() - 1
-        });
+        let row =
+            rows.iter().copied().find(|row| self.rows[*row].free_from_ns <= event.start_ns).unwrap_or_else(|| {
+                self.rows.push(Row { group, track: event.track.clone(), depth: rows.len(), free_from_ns: 0 });
+                rows.push(self.rows.len() - 1);
+                self.rows.len() - 1
+            });
         self.rows[row].free_from_ns = event.end_ns;
         row
     }

@@ -105,7 +105,9 @@ fn write_longest(summary: &Summary, out: &mut dyn Write) -> io::Result<()> {
     });
     write_table(out, "Top Kernel Execution", columns, rows)?;
 
-    for (kind, title, doing) in [(TraceKind::Write, "Top Buffer Writes", "Writing"), (TraceKind::Read, "Top Buffer Reads", "Reading")] {
+    for (kind, title, doing) in
+        [(TraceKind::Write, "Top Buffer Writes", "Writing"), (TraceKind::Read, "Top Buffer Reads", "Reading")]
+    {
         let columns = "Buffer Address,Context ID,Command Queue ID,Start Time (ms),Duration (ms),Buffer Size (KB)";
         let rows = longest(kind).map(|event| {
             let size = vec![scaled(event.bytes, 1000), rate(event.bytes, duration_ns(event))];
@@ -117,7 +119,12 @@ fn write_longest(summary: &Summary, out: &mut dyn Write) -> io::Result<()> {
 }
 
 /// Each of the vendor's rows ends in a comma.
-fn write_table(out: &mut dyn Write, title: &str, columns: &str, rows: impl Iterator<Item = Vec<String>>) -> io::Result<()> {
+fn write_table(
+    out: &mut dyn Write,
+    title: &str,
+    columns: &str,
+    rows: impl Iterator<Item = Vec<String>>,
+) -> io::Result<()> {
     writeln!(out, "{title}\n{columns},")?;
     for row in rows {
         writeln!(out, "{},", row.join(","))?;

@@ -36,7 +36,8 @@ pub fn summary(summary: &Summary) -> String {
         counted(Totals::sum(summary.transfers.values()).count, "transfer"),
     ];
     let (devices, span) = (counted(summary.devices.len() as u64, "device"), summary.since_origin(summary.end_ns));
-    let note = if kernels.bytes > 0 { "A kernel's bytes are the sizes of the buffers that it was given.\n" } else { "" };
+    let note =
+        if kernels.bytes > 0 { "A kernel's bytes are the sizes of the buffers that it was given.\n" } else { "" };
     format!("trace: {} on {devices} in {}\n{}{note}", counts.join(", "), time(span), terminal::table(&rows, 3))
 }
 

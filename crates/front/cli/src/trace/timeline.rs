@@ -25,7 +25,8 @@ pub fn write(records: &Path, summary: &Summary, out: &mut dyn Write) -> io::Resu
     let mut named_group = None;
     for (rank, index) in lanes.order().into_iter().enumerate() {
         let (row, (pid, tid)) = (&lanes.rows[index], ids(&lanes, index));
-        let mut label = |name, args| write!(out, ",\n{}", json!({ "ph": "M", "name": name, "pid": pid, "tid": tid, "args": args }));
+        let mut label =
+            |name, args| write!(out, ",\n{}", json!({ "ph": "M", "name": name, "pid": pid, "tid": tid, "args": args }));
         if named_group.replace(row.group) != Some(row.group) {
             label("process_name", json!({ "name": lanes.groups[row.group].name }))?;
             label("process_sort_index", json!({ "sort_index": rank }))?;
@@ -41,12 +42,18 @@ fn ids(lanes: &Lanes, row: usize) -> (usize, usize) {
     (2 * lanes.rows[row].group + 1, 2 * row + 2)
 }
 
-fn write_span(out: &mut dyn Write, summary: &Summary, event: &TraceEvent, (pid, tid): (usize, usize)) -> io::Result<()> {
+fn write_span(
+    out: &mut dyn Write,
+    summary: &Summary,
+    event: &TraceEvent,
+    (pid, tid): (usize, usize),
+) -> io::Result<()> {
     let microseconds = |ns: u64| format!("{}.{:03}", ns / 1000, ns % 1000);
     let moment = |ns| microseconds(summary.since_origin(ns));
     let (name, category, start, duration) =
         (json!(event.name), category(event.kind), moment(event.start_ns), microseconds(duration_ns(event)));
-    let mut args: Vec<_> = event.details.iter().map(|(name, value)| format!("{}:{}", json!(name), json!(value))).collect();
+    let mut args: Vec<_> =
+        event.details.iter().map(|(name, value)| format!("{}:{}", json!(name), json!(value))).collect();
     if event.kind != TraceKind::Call {
         let (queued, submitted) = (moment(event.queued_ns), moment(event.submitted_ns));
         args.push(format!(r#""bytes":{},"queued_us":{queued},"submitted_us":{submitted}"#, event.bytes));

@@ -124,11 +124,13 @@ impl Commands {
         let flags = self.below.number(info, memory, CL_MEM_FLAGS).unwrap_or(made_with);
         self.objects().memories.add(memory, |number| Memory { number, bytes, flags });
         if made_with & CL_MEM_COPY_HOST_PTR != 0 {
-            let (context, devices) = self.describe_context(self.below.number(info, memory, CL_MEM_CONTEXT).unwrap_or(0));
+            let (context, devices) =
+                self.describe_context(self.below.number(info, memory, CL_MEM_CONTEXT).unwrap_or(0));
             let mut copy = self.objects().transfer(TraceKind::Write, "copy at creation", memory, bytes);
             work::add_detail(&mut copy, detail::CONTEXT, context);
             work::add_detail(&mut copy, detail::DEVICES, devices);
-            (copy.queued_ns, copy.submitted_ns, copy.start_ns, copy.end_ns) = (start_ns, start_ns, start_ns, log::now_ns());
+            (copy.queued_ns, copy.submitted_ns, copy.start_ns, copy.end_ns) =
+                (start_ns, start_ns, start_ns, log::now_ns());
             copy.track = format::thread_track(log::thread_number()) + " transfers";
             log::append(&Record::Work(copy));
         }

@@ -179,7 +179,9 @@ impl Calls for Commands {
         // SAFETY: the same contract.
         unsafe {
             let call = |event| {
-                below.clEnqueueMapImage(queue, image, blocking, flags, origin, region, row, slice, waits, list, event, error)
+                below.clEnqueueMapImage(
+                    queue, image, blocking, flags, origin, region, row, slice, waits, list, event, error,
+                )
             };
             self.enqueue(queue, blocking != CL_FALSE, event, call, |_, pointer| {
                 let bytes = self.image_bytes(image, region);
@@ -254,7 +256,8 @@ impl Calls for Commands {
         error: *mut cl_int,
     ) -> cl_command_queue {
         // SAFETY: the same contract.
-        let queue = unsafe { self.below.0.clCreateCommandQueue(context, device, flags | CL_QUEUE_PROFILING_ENABLE, error) };
+        let queue =
+            unsafe { self.below.0.clCreateCommandQueue(context, device, flags | CL_QUEUE_PROFILING_ENABLE, error) };
         self.add_queue(queue, flags & CL_QUEUE_PROFILING_ENABLE == 0, Vec::new());
         queue
     }
@@ -280,7 +283,8 @@ impl Calls for Commands {
         pairs[flags_at][1] |= CL_QUEUE_PROFILING_ENABLE;
         pairs.push([0, 0]);
         // SAFETY: the same contract, with a list that ends in zero.
-        let queue = unsafe { self.below.0.clCreateCommandQueueWithProperties(context, device, pairs.as_ptr().cast(), error) };
+        let queue =
+            unsafe { self.below.0.clCreateCommandQueueWithProperties(context, device, pairs.as_ptr().cast(), error) };
         self.add_queue(queue, hides_profiling, given);
         queue
     }

@@ -27,7 +27,10 @@ pub fn write(records: &Path, summary: &Summary, out: &mut dyn Write) -> io::Resu
         devices = devices.join(" · "),
     )?;
     if summary.processes.iter().any(|process| process.is_cut) {
-        writeln!(out, "<p class=\"bad\">Recording stopped before the program did, so this report is not complete.</p>")?;
+        writeln!(
+            out,
+            "<p class=\"bad\">Recording stopped before the program did, so this report is not complete.</p>"
+        )?;
     }
     write_figures(summary, out)?;
     let spans = spans::gather(records, summary)?;
@@ -45,7 +48,12 @@ fn write_figures(summary: &Summary, out: &mut dyn Write) -> io::Result<()> {
         writeln!(out, "<div>{label}<strong>{value}</strong><span class=\"quiet\">{note}</span></div>")
     };
     let (calls, kernels) = (Totals::sum(summary.calls.values()), Totals::sum(summary.kernels.values()));
-    figure(TraceKind::Call, "From first to last call", time(summary.since_origin(summary.end_ns)), counted(calls.count, "call"))?;
+    figure(
+        TraceKind::Call,
+        "From first to last call",
+        time(summary.since_origin(summary.end_ns)),
+        counted(calls.count, "call"),
+    )?;
     figure(TraceKind::Kernel, "In kernels", time(kernels.total_ns), counted(kernels.count, "run"))?;
     for kind in DIRECTIONS {
         let totals = summary.transfers_of(kind);
