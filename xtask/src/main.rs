@@ -3,6 +3,7 @@
 //! It drives other programs, and links none of Kernway's crates.
 
 mod bench;
+mod fuzz;
 mod install_check;
 mod opencl;
 mod peak;
@@ -23,6 +24,7 @@ usage: cargo xtask TASK
   test [ARGS]      set up, then run every test; ARGS go to cargo test
   lint             rustfmt, clippy, ruff and mypy
   bench [ARGS]     measure speed beside ONNX Runtime and OpenVINO; see bench/README.md
+  fuzz NAME SECS   run a fuzz target: frames or 842
   peak THREADS     measure this machine's f32 multiply-add peak, in GFLOP/s
   install-check    install the last commit with cargo install, and run a model outside the checkout (slow)";
 
@@ -33,6 +35,7 @@ fn main() -> ExitCode {
         ["test", rest @ ..] => test(rest),
         ["lint"] => lint(),
         ["bench", rest @ ..] => bench::bench(rest),
+        ["fuzz", target, seconds] => fuzz::fuzz(target, seconds),
         ["peak", threads] => peak::print(threads),
         ["install-check"] => install_check::check(),
         _ => {

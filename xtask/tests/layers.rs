@@ -13,6 +13,7 @@ const ALLOWED: &[(&str, &[&str])] = &[
     ("crates/network", &["crates/base", "crates/runtime", "crates/network", "crates/projects/container"]),
     ("crates/projects", &["crates/base", "crates/projects"]),
     ("crates/front", &["crates"]),
+    ("fuzz", &["crates"]),
     ("xtask", &[]),
 ];
 

@@ -1,0 +1,4 @@
+mod pair;
+mod pump;
+mod settings;
+mod traffic;
