@@ -105,35 +105,34 @@ impl Queue {
         self.properties & CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE == 0
     }
 
-    /// Adds a command, and names to `follow` each earlier one that it must come after.
-    pub(super) fn open(&self, event: &Arc<Event>, command: &Command, has_wait_list: bool, mut follow: impl FnMut(Id)) {
+    /// Adds a command, and gives the earlier ones that it must come after.
+    pub(super) fn open(&self, event: &Arc<Event>, command: &Command, has_wait_list: bool) -> impl Iterator<Item = Id> + use<> {
         let mut state = lock(&self.state);
-        if self.is_in_order() {
-            state.open.keys().next_back().copied().map(follow);
-        } else {
-            state.barrier.map(&mut follow);
-            if matches!(command, Command::Marker | Command::Barrier) && !has_wait_list {
-                let since = if state.open.contains_key(&state.summary) { state.summary } else { 0 };
-                state.open.range(since..).for_each(|(&id, _)| follow(id));
-                state.summary = event.id;
-            }
-            if matches!(command, Command::Barrier) {
-                state.barrier = Some(event.id);
-            }
+        let last = if self.is_in_order() { state.open.keys().next_back().copied() } else { state.barrier };
+        let mut others = Vec::new();
+        if !self.is_in_order() && !has_wait_list && matches!(command, Command::Marker | Command::Barrier) {
+            let since = if state.open.contains_key(&state.summary) { state.summary } else { 0 };
+            others.extend(state.open.range(since..).map(|(&id, _)| id));
+            state.summary = event.id;
+        }
+        if matches!(command, Command::Barrier) {
+            state.barrier = Some(event.id);
         }
         state.open.insert(event.id, event.clone());
+        last.into_iter().chain(others)
     }
 
-    /// Takes a command out, and gives its outcome. Natively a late error would have come from the enqueueing call, so
-    /// until the program has heard of it nothing behind it may seem to succeed.
-    pub(super) fn close(&self, id: Id, outcome: Outcome) -> Outcome {
+    /// Ends a command, and gives its outcome. Natively a late error would have come from the enqueueing call, so until
+    /// the program has heard of it nothing behind it may seem to succeed.
+    pub(super) fn close(&self, event: &Arc<Event>, mut outcome: Outcome) -> Outcome {
         let mut state = lock(&self.state);
-        state.open.remove(&id);
+        state.open.remove(&event.id);
         match (outcome, state.unreported) {
-            (Ok(()), Some(code)) if self.is_in_order() => return Err(Failure::fault(code)),
+            (Ok(()), Some(code)) if self.is_in_order() => outcome = Err(Failure::fault(code)),
             (Err(failure), None) if failure.is_fault => state.unreported = Some(failure.code),
             _ => {}
         }
+        event.end(outcome);
         outcome
     }
 

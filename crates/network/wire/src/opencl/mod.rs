@@ -8,6 +8,7 @@ pub mod objects;
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
+use crate::Key;
 use commands::{Command, Completion, MemoryShape, Span};
 use objects::{Answer, DeviceIndex, Notice, Question};
 
@@ -26,9 +27,9 @@ pub enum Request {
     ReleaseMemory(Id),
     Command(Command),
     /// Lets one other node connect with this ticket, and pull from this client's memory objects.
-    ExpectPeer { ticket: ByteBuf },
+    ExpectPeer { ticket: Key },
     /// Connects to a node that expects it. The outcome is the [`Completion`] of `id`, which then names the link.
-    ConnectPeer { id: Id, address: String, ticket: ByteBuf },
+    ConnectPeer { id: Id, address: String, ticket: Key },
 }
 
 /// From a node to its client.
