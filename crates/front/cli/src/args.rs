@@ -50,6 +50,12 @@ pub enum Command {
     },
     /// Say what works here, what is missing and how to get it
     Doctor(DoctorArgs),
+    /// Offer this machine's devices to others
+    Serve(crate::commands::ServeArgs),
+    #[command(hide = true)]
+    Worker(crate::commands::WorkerArgs),
+    /// Manage the keys that a node takes, and those that a client holds
+    Key(crate::commands::KeyArgs),
     /// Run an OpenCL program on the devices of the nodes
     Exec(crate::commands::ExecArgs),
     /// Register Kernway's OpenCL driver with this machine's OpenCL loader, or remove it

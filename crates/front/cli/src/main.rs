@@ -32,6 +32,9 @@ fn main() -> ExitCode {
         Command::Inspect { file, shapes, json } => commands::inspect(&file, &shapes, json),
         Command::Devices { json } => commands::devices(json),
         Command::Doctor(args) => commands::doctor(&args),
+        Command::Serve(args) => commands::serve(args),
+        Command::Worker(args) => commands::worker(&args),
+        Command::Key(args) => commands::key(args),
         Command::Exec(args) => return exit_code(commands::exec(args)),
         Command::Icd(command) => commands::icd(&command),
     };

@@ -2,10 +2,19 @@
 //!
 //! It must not know the compiler, and the parent must not know what a client asks for.
 
-// The other modules join when the link does. Services use `crate::{Worker, Counter, Reservation, Occupation, Outcome}`.
+mod control;
+mod modules;
+mod opencl;
+mod parent;
 mod settings;
+mod tally;
+mod waiting;
+mod worker;
 
+pub use parent::{Config, Server, StartError};
 pub use settings::Settings;
+pub use tally::Counter;
+pub use worker::{Occupation, OverMemoryLimit, Reservation, Worker, run_worker};
 
 /// How a service ended. An error is logged, and told to the client if its link still stands.
-pub type Outcome = Result<(), Box<dyn std::error::Error + Send + Sync>>;
+type Outcome = Result<(), Box<dyn std::error::Error + Send + Sync>>;

@@ -24,9 +24,9 @@ pub enum Counter {
     CacheHits,
     /// OpenCL commands enqueued.
     Commands,
-    /// Kept by the worker itself, for all its links.
+    /// Kept by the worker itself.
     BytesReceived,
-    /// Kept by the worker itself, for all its links.
+    /// Kept by the worker itself.
     BytesSent,
 }
 

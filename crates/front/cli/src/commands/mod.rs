@@ -4,16 +4,20 @@ mod compile;
 mod exec;
 mod icd;
 mod inspect;
+mod key;
 mod machine;
 mod run;
+mod serve;
 mod timing;
 
 pub use compile::compile;
 pub use exec::{ExecArgs, exec};
 pub use icd::{IcdCommand, icd};
 pub use inspect::inspect;
+pub use key::{KeyArgs, key};
 pub use machine::{devices, doctor};
 pub use run::run;
+pub use serve::{ServeArgs, WorkerArgs, serve, worker};
 pub use timing::{bench, profile};
 
 use std::fs;

@@ -52,9 +52,8 @@ impl Host {
 
     /// Silently drops all that passes between the two, as a cut cable does.
     pub fn cut_off_from(&self, other: &Host) {
-        let chain = |hook, side| {
-            format!("chain {hook} {{ type filter hook {hook} priority 0; ip {side} {} drop; }}", other.ip)
-        };
+        let chain =
+            |hook, side| format!("chain {hook} {{ type filter hook {hook} priority 0; ip {side} {} drop; }}", other.ip);
         let rules = format!("table ip cut {{ {}; {}; }}", chain("input", "saddr"), chain("output", "daddr"));
         self.namespace.run(&format!("nft '{rules}'")).unwrap();
     }

@@ -4,10 +4,11 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
-use kernway_link::{Key, Options, Receiver, Sender};
+use kernway_link::{Compression, Key, Options, Receiver, Sender};
 
 use super::memory::{OverMemoryLimit, Reservation};
 use super::peers::Peers;
+use crate::control::{Control, Setup};
 use crate::settings::Settings;
 use crate::tally::{Counter, Row, Tally};
 
@@ -25,11 +26,17 @@ struct Shared {
 }
 
 impl Worker {
+    pub(super) fn new(setup: Setup, tally: Tally, control: Arc<Control>, compression: Compression) -> Self {
+        let Setup { settings, tls, tally_row: row, .. } = setup;
+        let (link_options, peers) = (Options { key_file: None, tls, compression }, Peers::new(control));
+        Self(Arc::new(Shared { settings, link_options, tally, row, reserved: Arc::default(), peers }))
+    }
+
     pub fn settings(&self) -> &Settings {
         &self.0.settings
     }
 
-    /// For `connect_with_ticket`: the node's own choice of TLS and compression.
+    /// For `connect_with_ticket`: the node's choice of TLS, and this client's compression.
     pub fn link_options(&self) -> &Options {
         &self.0.link_options
     }
@@ -65,6 +72,10 @@ impl Worker {
     /// or its handshake fails, `on_link` is dropped.
     pub fn expect_peer(&self, ticket: Key, on_link: impl FnOnce(Sender, Receiver) + Send + 'static) {
         self.0.peers.expect(ticket, Box::new(on_link));
+    }
+
+    pub(super) fn peers(&self) -> &Peers {
+        &self.0.peers
     }
 
     fn row(&self) -> &Row {
