@@ -5,7 +5,9 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand};
-use kernway::{Device, Library, Precision, Stage, Target};
+use kernway::{Library, Precision, Stage, Target};
+
+use crate::device_args::{DeviceName, NetworkArgs};
 
 /// Compile ONNX models to native code, and run them.
 #[derive(Parser)]
@@ -42,8 +44,10 @@ pub enum Command {
         #[arg(long)]
         json: bool,
     },
-    /// List the devices that can run a model
+    /// List the devices that can run a model, here and on nodes
     Devices {
+        #[command(flatten)]
+        network: NetworkArgs,
         /// Print a JSON array
         #[arg(long)]
         json: bool,
@@ -67,7 +71,7 @@ pub enum Command {
 pub struct DoctorArgs {
     /// Also check every kind of kernel on this device against the reference interpreter
     #[arg(long, value_name = "D")]
-    pub device: Option<Device>,
+    pub device: Option<DeviceName>,
     /// Check only this precision [default: all that the device has]
     #[arg(long, value_name = "P", requires = "device")]
     pub precision: Option<Precision>,
@@ -77,15 +81,18 @@ pub struct DoctorArgs {
     /// Check only the cases whose names start with this. May be repeated
     #[arg(long = "case", value_name = "NAME", requires = "device")]
     pub cases: Vec<String>,
+    #[command(flatten)]
+    pub network: NetworkArgs,
 }
 
 #[derive(Args)]
 pub struct ModelArgs {
     /// An .onnx file, a .kwm module or hf://OWNER/REPO[/FILE]
     pub model: PathBuf,
-    /// cpu, cuda:N or opencl:N. Without --target, it decides what is compiled
+    /// cpu, cuda:N or opencl:N, here or after HOST[:PORT]/; or any/cpu, any/cuda or any/opencl, the least busy among
+    /// --nodes. Without --target, it decides what is compiled
     #[arg(long, value_name = "D", default_value = "cpu")]
-    pub device: Device,
+    pub device: DeviceName,
     /// cpu (this machine), x86-64, x86-64-v3, x86-64-v4, cuda:sm_NN or opencl. Repeat it for a module that picks at load
     #[arg(long = "target", value_name = "T")]
     pub targets: Vec<Target>,
@@ -107,13 +114,15 @@ pub struct ModelArgs {
     /// Neither read nor write the compile cache
     #[arg(long)]
     pub no_cache: bool,
+    #[command(flatten)]
+    pub network: NetworkArgs,
 }
 
 #[derive(Args)]
 pub struct RunArgs {
     #[command(flatten)]
     pub model: ModelArgs,
-    /// [default: the cores that this process may use]
+    /// [default: the cores that this process, or the node, may use]
     #[arg(long, value_name = "N")]
     pub threads: Option<NonZeroUsize>,
     /// Save the outputs as arrays

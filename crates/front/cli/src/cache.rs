@@ -10,12 +10,12 @@ use std::time::SystemTime;
 use std::{env, io};
 
 use anyhow::{Context, Result, ensure};
-use kernway::{Device, Module, Target};
+use kernway::{Device, Limits, Module, Target};
 use kernway_drivers::cpu;
 
 use crate::args::ModelArgs;
 use crate::model::OpenedModule;
-use crate::{gpu, terminal};
+use crate::terminal;
 
 const LIMIT_VARIABLE: &str = "KERNWAY_CACHE_MB";
 const DEFAULT_LIMIT_MB: u64 = 4000;
@@ -122,7 +122,7 @@ pub struct Key {
 type Stamp = (u64, SystemTime);
 
 impl Key {
-    pub fn new(model: &Path, shapes: &[(String, Vec<usize>)], args: &ModelArgs) -> Result<Key> {
+    pub fn new(model: &Path, shapes: &[(String, Vec<usize>)], args: &ModelArgs, device: &Device) -> Result<Key> {
         let mut sources = vec![(model.to_owned(), stamp(model)?)];
         for location in kernway_onnx::external_files(model)? {
             let path = model.with_file_name(location);
@@ -130,16 +130,19 @@ impl Key {
         }
         let mut shapes = shapes.to_vec();
         shapes.sort();
-        let ModelArgs { targets, device, precision, .. } = args;
+        let ModelArgs { targets, precision, .. } = args;
         let libraries = BTreeSet::from_iter(&args.libraries);
-        let for_this_machine = targets.is_empty() || targets.contains(&Target::HostCpu);
+        let for_this_machine = (targets.is_empty() && *device == Device::Cpu) || targets.contains(&Target::HostCpu);
         let machine = for_this_machine.then(|| (cpu::host_level().ok(), cpu::host_caches()));
-        // A missing GPU must not find the CPU's module.
-        let gpu = (*device != Device::Cpu).then(|| gpu::describe(device));
+        // What the device is, and not where: nodes with the same hardware share their entries.
+        let hardware = (*device != Device::Cpu).then(|| device.info()).transpose()?.map(|info| match info.limits {
+            Limits::Cpu { l1_bytes, l2_bytes, .. } => format!("{:?}", (info.targets, l1_bytes, l2_bytes)),
+            limits => format!("{:?}", (info.targets, limits)),
+        });
         let settings = COMPILER_VARIABLES.map(env::var_os);
 
         let mut hasher = blake3::Hasher::new();
-        hasher.update(format!("{:?}", (shapes, targets, precision, libraries, machine, gpu, settings)).as_bytes());
+        hasher.update(format!("{:?}", (shapes, targets, precision, libraries, machine, hardware, settings)).as_bytes());
         // The compiler is identified by this very program, so that every rebuild counts, whatever its version says.
         for path in [Path::new("/proc/self/exe")].into_iter().chain(sources.iter().map(|(path, _)| path.as_path())) {
             hasher.update(blake3::Hasher::new().update_mmap_rayon(path)?.finalize().as_bytes());

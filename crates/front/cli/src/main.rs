@@ -7,7 +7,7 @@ mod args;
 mod arrays;
 mod cache;
 mod commands;
-mod gpu;
+mod device_args;
 mod hub;
 mod launch;
 mod link_args;
@@ -30,7 +30,7 @@ fn main() -> ExitCode {
         Command::Bench(args) => commands::bench(&args),
         Command::Profile(args) => commands::profile(&args),
         Command::Inspect { file, shapes, json } => commands::inspect(&file, &shapes, json),
-        Command::Devices { json } => commands::devices(json),
+        Command::Devices { network, json } => commands::devices(&network, json),
         Command::Doctor(args) => commands::doctor(&args),
         Command::Serve(args) => commands::serve(args),
         Command::Worker(args) => commands::worker(&args),

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use kernway::{Compiler, Module, Precision, Stage};
+use kernway::{Compiler, Device, Module, Precision, Stage};
 
 use crate::args::ModelArgs;
 use crate::arrays::{self, Arrays};
@@ -66,13 +66,14 @@ enum Built {
 pub struct Model<'a> {
     args: &'a ModelArgs,
     pub file: ModelFile,
+    pub device: Device,
     /// Empty without `--inputs`.
     pub inputs: Arrays,
     shapes: Vec<(String, Vec<usize>)>,
 }
 
 impl<'a> Model<'a> {
-    /// Reads the inputs, finds the model, and carries out `--emit`.
+    /// Reads the inputs, finds the model and the device, and carries out `--emit`.
     pub fn prepare(args: &'a ModelArgs) -> Result<Model<'a>> {
         let inputs = arrays::read(&args.inputs)?;
         let mut shapes: Vec<(String, Vec<usize>)> = Vec::new();
@@ -88,7 +89,13 @@ impl<'a> Model<'a> {
                 None => shapes.push((name, shape)),
             }
         }
-        let model = Model { args, file: ModelFile::locate(&args.model)?, inputs, shapes };
+        let (file, device) = (ModelFile::locate(&args.model)?, args.network.choose(&args.device)?);
+        // A node that cannot be reached is waited for once, and not again by each step.
+        if let Device::Remote(_) = device {
+            let _spinner = terminal::spinner(&format!("reaching {device}"));
+            device.info()?;
+        }
+        let model = Model { args, file, device, inputs, shapes };
         if let Some(stage) = args.emit {
             terminal::print(model.emit(stage)?)?;
         }
@@ -131,7 +138,7 @@ impl<'a> Model<'a> {
         }
         let slot = Cache::locate().and_then(|cache| {
             let _spinner = terminal::spinner("looking in the compile cache");
-            Ok((cache, Key::new(&self.file.path, &self.shapes, self.args)?))
+            Ok((cache, Key::new(&self.file.path, &self.shapes, self.args, &self.device)?))
         });
         if let Some(opened) = slot.as_ref().ok().and_then(|(cache, key)| cache.find(key)) {
             return Ok(Built::Cached(opened, Origin::CacheHit));
@@ -167,7 +174,7 @@ impl<'a> Model<'a> {
         );
         let spinner = terminal::spinner("compiling");
         let compiler = Compiler::new().on_progress(move |step| spinner.set_message(terminal::escaped(step)));
-        let compiler = compiler.device(self.args.device.clone()).precision(self.args.precision);
+        let compiler = compiler.device(self.device.clone()).precision(self.args.precision);
         let compiler = self.args.targets.iter().cloned().fold(compiler, Compiler::target);
         let compiler = self.args.libraries.iter().copied().fold(compiler, Compiler::library);
         let compiler = self.shapes.iter().fold(compiler, |compiler, (name, shape)| compiler.shape(name, shape));

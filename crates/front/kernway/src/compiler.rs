@@ -34,7 +34,7 @@ impl Compiler {
         self
     }
 
-    /// Compiles for a device of this machine, with its real limits. It decides the target unless one was added.
+    /// Compiles for a device, here or on a node, with its real limits. It decides the target unless one was added.
     pub fn device(self, device: Device) -> Compiler {
         Compiler { device, ..self }
     }

@@ -1,6 +1,7 @@
 use std::fmt;
 
 use kernway_base::TensorError;
+use kernway_device::ErrorClass;
 
 /// The result of anything here that can fail.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -29,7 +30,8 @@ pub enum ErrorKind {
     Unsupported,
     /// Memory, or a stated limit, is too small.
     Limit,
-    /// This machine lacks something: LLVM, NVRTC, the device, or the instructions that a module needs.
+    /// This machine lacks something: LLVM, NVRTC, the device, or the instructions that a module needs. Or a node
+    /// cannot be reached, refuses the key, or is lost.
     Unavailable,
     /// A fault in Kernway.
     Internal,
@@ -83,25 +85,26 @@ impl Error {
     }
 
     pub(crate) fn from_executor(error: kernway_executor::Error) -> Error {
-        use kernway_executor::Error::*;
-        let kind = match error {
-            Device(error) => return Error::from_device(error),
-            NoTarget { .. } => ErrorKind::Unavailable,
-            DimensionTooLarge { .. } | Output { .. } | Download(_) => ErrorKind::Limit,
-            Size { cause: kernway_module::SizeError::Overflow, .. } => ErrorKind::Limit,
-            _ => ErrorKind::InvalidInput,
-        };
-        Error::new(kind, error)
+        Error::new(class_kind(error.class()), error)
     }
 
     pub(crate) fn from_device(error: kernway_device::Error) -> Error {
-        use kernway_device::Error::*;
-        let kind = match error {
-            OutOfMemory { .. } | Limit(_) => ErrorKind::Limit,
-            Misuse(_) | Fault(_) => ErrorKind::Internal,
-            _ => ErrorKind::Unavailable,
-        };
-        Error::new(kind, error)
+        Error::new(class_kind(error.class()), error)
+    }
+
+    pub(crate) fn from_remote(failure: kernway_remote::Failure) -> Error {
+        Error { kind: class_kind(failure.class), message: failure.message }
+    }
+}
+
+fn class_kind(class: ErrorClass) -> ErrorKind {
+    match class {
+        ErrorClass::InvalidInput => ErrorKind::InvalidInput,
+        ErrorClass::InvalidModule => ErrorKind::InvalidModule,
+        ErrorClass::Unsupported => ErrorKind::Unsupported,
+        ErrorClass::Limit => ErrorKind::Limit,
+        ErrorClass::Unavailable => ErrorKind::Unavailable,
+        ErrorClass::Internal => ErrorKind::Internal,
     }
 }
 

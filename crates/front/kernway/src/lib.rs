@@ -23,21 +23,27 @@
 #![warn(missing_docs)]
 
 mod compiler;
+mod device;
 mod device_tensor;
 mod error;
 mod module;
 mod names;
+mod node;
 mod outputs;
+mod pool;
 mod port;
 mod session;
 mod targets;
 
 pub use compiler::Compiler;
+pub use device::{Device, DeviceInfo, DeviceKind, Limits, RemoteDevice};
 pub use device_tensor::DeviceTensor;
 pub use error::{Error, ErrorKind, Result};
 pub use kernway_base::{DType, Element, Tensor, TensorError, bf16, f16};
 pub use module::{LoadOptions, Module};
-pub use names::{Device, Library, Precision, Stage, Target};
+pub use names::{Compression, Library, Precision, Stage, Target};
+pub use node::Node;
 pub use outputs::Outputs;
+pub use pool::Pool;
 pub use port::{Extent, Port};
-pub use session::{Session, StepProfile};
+pub use session::{PendingRun, Session, StepProfile};

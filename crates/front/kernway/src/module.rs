@@ -1,12 +1,10 @@
 use std::fmt;
 use std::path::Path;
 
-use kernway_drivers::cpu::Cpu;
-use kernway_drivers::cuda::Cuda;
-use kernway_drivers::opencl::OpenCl;
 use kernway_executor::Executor;
 use kernway_module::Durability;
 
+use crate::session::Engine;
 use crate::{Device, Error, Result, Session, Target};
 
 /// A compiled model: code for one or more targets, and weights. Clones share the weights.
@@ -58,18 +56,16 @@ impl Module {
     }
 
     /// Makes the best code that the device can run ready. The module may be dropped afterwards.
-    pub fn load_with(&self, options: &LoadOptions) -> Result<Session> {
-        let load = |device: &dyn kernway_device::Device, threads| {
-            Ok(Session::new(Executor::load(&self.inner, device).map_err(Error::from_executor)?, threads))
-        };
-        match options.device {
-            Device::Cpu => {
-                let cpu = Cpu::new(options.threads).map_err(Error::from_device)?;
-                load(&cpu, cpu.threads())
-            }
-            Device::Cuda(index) => load(&Cuda::open(index).map_err(Error::from_device)?, 1),
-            Device::OpenCl(index) => load(&OpenCl::open(index).map_err(Error::from_device)?, 1),
+    ///
+    /// For a node's device it uploads the module, unless that node has it already.
+    pub fn load_with(&self, LoadOptions { device, threads }: &LoadOptions) -> Result<Session> {
+        if let Device::Remote(remote) = device {
+            let session = remote.inner.load(&self.inner, *threads).map_err(Error::from_remote)?;
+            return Ok(Session::new(Engine::Remote(session)));
         }
+        let (driver, threads) = kernway_drivers::open(device.id(), *threads).map_err(Error::from_device)?;
+        let executor = Executor::load(&self.inner, &*driver).map_err(Error::from_executor)?;
+        Ok(Session::new(Engine::Local { executor, device: device.id(), threads }))
     }
 }
 
@@ -91,6 +87,7 @@ impl LoadOptions {
     }
 
     /// Chooses how many of the host's threads work on a run, the caller's included. A GPU needs only the caller's.
+    /// For a node's device, they are the node's threads.
     pub fn threads(self, threads: usize) -> LoadOptions {
         LoadOptions { threads: Some(threads), ..self }
     }

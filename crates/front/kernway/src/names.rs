@@ -5,7 +5,7 @@ use std::str::FromStr;
 
 use kernway_base::{CpuLevel, GpuLevel, Isa};
 
-use crate::{Error, ErrorKind, Result};
+use crate::{DeviceKind, Error, ErrorKind, Result};
 
 /// What code is compiled for. Compiling never needs the hardware, except for [`Target::HostCpu`].
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -25,17 +25,19 @@ pub enum Target {
     OpenCl,
 }
 
-/// Where a module runs.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+/// How tensors and modules are compressed on their way to and from a node.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
-pub enum Device {
-    /// `cpu`: this machine's processor.
+pub enum Compression {
+    /// `auto`: only while that is faster than sending them raw.
     #[default]
-    Cpu,
-    /// `cuda:0` and so on: an NVIDIA GPU.
-    Cuda(usize),
-    /// `opencl:0` and so on: an OpenCL device, counted across all platforms.
-    OpenCl(usize),
+    Auto,
+    /// `off`: never.
+    Off,
+    /// `lz4`: always, with LZ4.
+    Lz4,
+    /// `842`: always, in the 842 format.
+    Ibm842,
 }
 
 /// The type in which products, convolutions and attention read their operands.
@@ -113,6 +115,8 @@ macro_rules! named {
     };
 }
 
+named!(DeviceKind, "kind of device", Cpu = "cpu", Cuda = "cuda", OpenCl = "opencl");
+named!(Compression, "compression", Auto = "auto", Off = "off", Lz4 = "lz4", Ibm842 = "842");
 named!(Library, "library", Cublas = "cublas", Cudnn = "cudnn");
 named!(Precision, "precision", F32 = "f32", Tf32 = "tf32", F16 = "f16", Bf16 = "bf16");
 named! {
@@ -121,7 +125,7 @@ named! {
     Source = "source", Ptx = "ptx"
 }
 
-fn unknown(what: &str, name: &str, choices: &str) -> Error {
+pub(crate) fn unknown(what: &str, name: &str, choices: &str) -> Error {
     Error::new(ErrorKind::Unsupported, format!("{what} {name:?} is not supported; use {choices}"))
 }
 
@@ -142,29 +146,6 @@ impl FromStr for Target {
         match name {
             "cpu" => Ok(Target::HostCpu),
             _ => Isa::parse(name).map(Target::of_isa).ok_or_else(|| unknown("target", name, CHOICES)),
-        }
-    }
-}
-
-impl fmt::Display for Device {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Device::Cpu => f.pad("cpu"),
-            Device::Cuda(index) => f.pad(&format!("cuda:{index}")),
-            Device::OpenCl(index) => f.pad(&format!("opencl:{index}")),
-        }
-    }
-}
-
-impl FromStr for Device {
-    type Err = Error;
-
-    fn from_str(name: &str) -> Result<Device> {
-        match name.split_once(':').map(|(kind, index)| (kind, index.parse())) {
-            None if name == "cpu" => Ok(Device::Cpu),
-            Some(("cuda", Ok(index))) => Ok(Device::Cuda(index)),
-            Some(("opencl", Ok(index))) => Ok(Device::OpenCl(index)),
-            _ => Err(unknown("device", name, "cpu, cuda:N or opencl:N, where N counts from 0")),
         }
     }
 }

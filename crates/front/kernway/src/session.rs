@@ -2,17 +2,36 @@ use std::borrow::Borrow;
 use std::sync::Arc;
 use std::time::Duration;
 
+use kernway_device::DeviceId;
 use kernway_executor::Executor;
+use kernway_remote::RemoteSession;
 
+use crate::device_tensor::Place;
 use crate::{DeviceTensor, Error, Outputs, Port, Result, Target, Tensor};
 
 /// A module loaded on a device. Any number of threads can run it at once.
 #[derive(Debug)]
 pub struct Session {
-    executor: Executor,
-    threads: usize,
+    engine: Engine,
     inputs: Vec<Port>,
     outputs: Arc<[Port]>,
+}
+
+#[derive(Debug)]
+pub(crate) enum Engine {
+    Local { executor: Executor, device: DeviceId, threads: usize },
+    Remote(RemoteSession),
+}
+
+/// A run that [`Session::submit`] started. Dropping it discards the outputs.
+#[derive(Debug)]
+#[must_use]
+pub struct PendingRun(Progress);
+
+#[derive(Debug)]
+enum Progress {
+    Ended(Result<Outputs>),
+    Sent(kernway_remote::PendingRun, Arc<[Port]>),
 }
 
 /// What one kernel launch cost in one run.
@@ -32,10 +51,13 @@ pub struct StepProfile {
 }
 
 impl Session {
-    pub(crate) fn new(executor: Executor, threads: usize) -> Session {
-        let symbols = &executor.plan().symbols;
-        let (inputs, outputs) = (Port::list(executor.inputs(), symbols), Port::list(executor.outputs(), symbols));
-        Session { executor, threads, inputs, outputs: outputs.into() }
+    pub(crate) fn new(engine: Engine) -> Session {
+        let plan = match &engine {
+            Engine::Local { executor, .. } => executor.plan(),
+            Engine::Remote(remote) => remote.plan(),
+        };
+        let (inputs, outputs) = (Port::list(&plan.inputs, &plan.symbols), Port::list(&plan.outputs, &plan.symbols));
+        Session { engine, inputs, outputs: outputs.into() }
     }
 
     /// What a run takes.
@@ -50,17 +72,26 @@ impl Session {
 
     /// The one of the module's targets that was chosen.
     pub fn target(&self) -> Target {
-        Target::of_isa(self.executor.target())
+        Target::of_isa(match &self.engine {
+            Engine::Local { executor, .. } => executor.target(),
+            Engine::Remote(remote) => remote.target(),
+        })
     }
 
-    /// How many of the host's threads work on a run.
+    /// How many threads work on a run, on the machine that has the device.
     pub fn threads(&self) -> usize {
-        self.threads
+        match &self.engine {
+            Engine::Local { threads, .. } => *threads,
+            Engine::Remote(remote) => remote.threads(),
+        }
     }
 
     /// Fails as a run would for inputs of these names, types and shapes, or for want of memory. It reads no element.
     pub fn check(&self, inputs: &[(impl AsRef<str>, impl Borrow<Tensor>)]) -> Result<()> {
-        self.executor.check(inputs).map_err(Error::from_executor)
+        match &self.engine {
+            Engine::Local { executor, .. } => executor.check(inputs).map_err(Error::from_executor),
+            Engine::Remote(remote) => remote.check(inputs).map_err(Error::from_remote),
+        }
     }
 
     /// Runs the model on named inputs, given in any order.
@@ -70,18 +101,39 @@ impl Session {
         Ok(outputs)
     }
 
-    /// Like [`Session::run`], but reuses the memory of earlier outputs: with the same shapes, it allocates nothing.
+    /// Like [`Session::run`], but reuses the memory of earlier outputs: with the same shapes, it allocates no
+    /// tensor, and on a device of this machine nothing at all.
     ///
     /// After an error, `outputs` holds none.
     pub fn run_into(&self, inputs: &[(impl AsRef<str>, impl Borrow<Tensor>)], outputs: &mut Outputs) -> Result<()> {
         outputs.ports = self.outputs.clone();
-        let result = self.executor.run_into(inputs, &mut outputs.tensors);
-        result.map_err(Error::from_executor).inspect_err(|_| outputs.tensors.clear())
+        let tensors = &mut outputs.tensors;
+        let result = match &self.engine {
+            Engine::Local { executor, .. } => executor.run_into(inputs, tensors).map_err(Error::from_executor),
+            Engine::Remote(remote) => {
+                remote.run(inputs, std::mem::take(tensors)).map(|new| *tensors = new).map_err(Error::from_remote)
+            }
+        };
+        result.inspect_err(|_| tensors.clear())
+    }
+
+    /// Starts a run. On a node's device it returns once the inputs are sent, so that runs overlap with their transfers.
+    ///
+    /// With 16 runs unanswered, it first waits for one to end. On a device of this machine it does the whole run.
+    pub fn submit(&self, inputs: &[(impl AsRef<str>, impl Borrow<Tensor>)]) -> PendingRun {
+        PendingRun(match &self.engine {
+            Engine::Local { .. } => Progress::Ended(self.run(inputs)),
+            Engine::Remote(remote) => Progress::Sent(remote.submit(inputs, Vec::new()), self.outputs.clone()),
+        })
     }
 
     /// Copies `tensor` to this session's device, for [`Session::run_on_device`].
     pub fn upload(&self, tensor: &Tensor) -> Result<DeviceTensor> {
-        self.executor.upload(tensor).map(DeviceTensor).map_err(Error::from_executor)
+        let place = match &self.engine {
+            Engine::Local { executor, .. } => executor.upload(tensor).map(Place::Local).map_err(Error::from_executor),
+            Engine::Remote(remote) => remote.upload(tensor).map(Place::Remote).map_err(Error::from_remote),
+        };
+        place.map(DeviceTensor)
     }
 
     /// Like [`Session::run`], but the inputs and outputs stay on the device, so one run can feed the next.
@@ -91,9 +143,26 @@ impl Session {
         &self,
         inputs: &[(impl AsRef<str>, impl Borrow<DeviceTensor>)],
     ) -> Result<Outputs<DeviceTensor>> {
-        let inputs: Vec<_> = inputs.iter().map(|(name, tensor)| (name.as_ref(), &tensor.borrow().0)).collect();
-        let tensors = self.executor.run_on_device(&inputs).map_err(Error::from_executor)?;
-        Ok(Outputs { ports: self.outputs.clone(), tensors: tensors.into_iter().map(DeviceTensor).collect() })
+        let places = inputs.iter().map(|(name, tensor)| (name.as_ref(), &tensor.borrow().0));
+        let tensors = match &self.engine {
+            Engine::Local { executor, device, .. } => {
+                let inputs = places.map(|(name, place)| match place {
+                    Place::Local(tensor) => Ok((name, tensor)),
+                    Place::Remote(_) => Err(place.misplaced(name, device.to_string())),
+                });
+                let outputs = executor.run_on_device(&inputs.collect::<Result<Vec<_>>>()?);
+                outputs.map_err(Error::from_executor)?.into_iter().map(Place::Local).map(DeviceTensor).collect()
+            }
+            Engine::Remote(remote) => {
+                let inputs = places.map(|(name, place)| match place {
+                    Place::Remote(tensor) => Ok((name, tensor)),
+                    Place::Local(_) => Err(place.misplaced(name, remote.device().to_string())),
+                });
+                let outputs = remote.run_on_device(&inputs.collect::<Result<Vec<_>>>()?);
+                outputs.map_err(Error::from_remote)?.into_iter().map(Place::Remote).map(DeviceTensor).collect()
+            }
+        };
+        Ok(Outputs { ports: self.outputs.clone(), tensors })
     }
 
     /// Runs the model repeatedly for about `duration`, with inputs and outputs left on the device, and times each run.
@@ -102,12 +171,20 @@ impl Session {
         inputs: &[(impl AsRef<str>, impl Borrow<Tensor>)],
         duration: Duration,
     ) -> Result<Vec<Duration>> {
-        self.executor.time_on_device(inputs, duration.as_secs_f64()).map_err(Error::from_executor)
+        match &self.engine {
+            Engine::Local { executor, .. } => {
+                executor.time_on_device(inputs, duration.as_secs_f64()).map_err(Error::from_executor)
+            }
+            Engine::Remote(remote) => remote.time_on_device(inputs, duration).map_err(Error::from_remote),
+        }
     }
 
     /// Runs the model once, and reports on each step in order.
     pub fn profile(&self, inputs: &[(impl AsRef<str>, impl Borrow<Tensor>)]) -> Result<Vec<StepProfile>> {
-        let steps = self.executor.profile(inputs).map_err(Error::from_executor)?;
+        let steps = match &self.engine {
+            Engine::Local { executor, .. } => executor.profile(inputs).map_err(Error::from_executor),
+            Engine::Remote(remote) => remote.profile(inputs).map_err(Error::from_remote),
+        }?;
         let public = |kernway_executor::StepProfile { kernel, origins, tasks, flops, time }| StepProfile {
             kernel,
             nodes: origins,
@@ -116,5 +193,15 @@ impl Session {
             time,
         };
         Ok(steps.into_iter().map(public).collect())
+    }
+}
+
+impl PendingRun {
+    /// Waits for the run to end, and gives what [`Session::run`] would have.
+    pub fn wait(self) -> Result<Outputs> {
+        match self.0 {
+            Progress::Ended(result) => result,
+            Progress::Sent(run, ports) => Ok(Outputs { ports, tensors: run.wait().map_err(Error::from_remote)? }),
+        }
     }
 }

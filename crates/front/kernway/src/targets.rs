@@ -1,16 +1,17 @@
 //! From the targets, device and precision that were asked for to all that the compiler plans with.
 
 use kernway_base::{GpuLevel, Isa, Libraries};
+use kernway_device::{GpuInfo, Hardware};
 use kernway_drivers::cpu;
-use kernway_drivers::cuda::{self, Cuda, Info};
-use kernway_drivers::opencl::OpenCl;
 use kernway_pipeline::{Cpu, Gpu, Target as Resolved, avoids_wgmma};
 
 use crate::{Device, Error, ErrorKind, Library, Precision, Result, Target};
 
 /// One for each program of the module. With no `targets`, the device decides.
 pub(crate) fn resolve(targets: &[Target], device: &Device, precision: Precision) -> Result<Vec<Resolved>> {
-    let present = describe(device).map_err(Error::from_device)?.map(|info| Gpu {
+    // This machine's CPU is asked only if a target needs it, so that any machine can compile for a GPU.
+    let hardware = if *device == Device::Cpu { None } else { Some(device.describe()?.0.hardware) };
+    let sized = |info: &GpuInfo| Gpu {
         level: info.level,
         precision: precision.resolve(),
         libraries: Libraries::NONE,
@@ -18,19 +19,24 @@ pub(crate) fn resolve(targets: &[Target], device: &Device, precision: Precision)
         shared_bytes: info.shared_bytes,
         processors: info.processors as usize,
         avoids_wgmma: avoids_wgmma(),
+    };
+    let present = hardware.map(|hardware| match hardware {
+        Hardware::Cpu(info) => Resolved::Cpu(Cpu { level: info.level, caches: info.caches }),
+        Hardware::Gpu(info) => Resolved::Gpu(sized(&info)),
     });
-    let own = [present.map_or(Target::HostCpu, |gpu| Target::of_isa(gpu.level.into()))];
+    let own = [present.as_ref().map_or(Target::HostCpu, |present| Target::of_isa(present.isa()))];
     let resolve_one = |target: &Target| {
         check(target, precision)?;
+        if let Some(present) = present.as_ref().filter(|present| Some(present.isa()) == target.isa()) {
+            return Ok(present.clone());
+        }
         Ok(match target.isa() {
             None => {
                 let level = cpu::host_level().map_err(Error::from_device)?;
                 Resolved::Cpu(Cpu { level, caches: cpu::host_caches() })
             }
             Some(Isa::Cpu(level)) => Resolved::Cpu(Cpu { level, caches: level.typical_caches() }),
-            Some(Isa::Gpu(level)) => {
-                Resolved::Gpu(present.filter(|gpu| gpu.level == level).unwrap_or_else(|| typical(level, precision)))
-            }
+            Some(Isa::Gpu(level)) => Resolved::Gpu(typical(level, precision)),
         })
     };
     let chosen = if targets.is_empty() { &own } else { targets };
@@ -48,18 +54,6 @@ pub(crate) fn add_libraries(target: &mut Resolved, libraries: &[Library]) -> Res
         gpu.libraries = libraries;
     }
     Ok(())
-}
-
-fn describe(device: &Device) -> kernway_device::Result<Option<Info>> {
-    Ok(Some(match *device {
-        Device::Cpu => return Ok(None),
-        // Opening makes a context, which is slow; it is left to explain a device that is not listed.
-        Device::Cuda(index) => match cuda::list()?.into_iter().nth(index) {
-            Some(info) => info,
-            None => Cuda::open(index)?.info().clone(),
-        },
-        Device::OpenCl(index) => OpenCl::open(index)?.info().clone(),
-    }))
 }
 
 fn check(target: &Target, precision: Precision) -> Result<()> {

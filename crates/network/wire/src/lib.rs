@@ -7,6 +7,7 @@ mod error;
 pub mod frame;
 pub mod handshake;
 mod key;
+pub mod modules;
 
 pub use codec::{Codec, Compression};
 pub use error::Error;

@@ -1,13 +1,14 @@
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use kernway_base::{Dim, Isa, display_shape};
+use kernway::DeviceKind;
+use kernway_base::{Dim, GpuLevel, Isa, display_shape};
 use kernway_module::plan::Port;
 use kernway_module::{Module, Program, Weight, plan_arena};
 use serde_json::{Value, json};
 
 use crate::model::ModelFile;
-use crate::{gpu, terminal};
+use crate::terminal;
 
 /// One set of facts, gathered for people and for programs together.
 #[derive(Default)]
@@ -73,10 +74,7 @@ fn describe_program(Program { target, plan, code, weights }: &Program<Weight>) -
     let weight_bytes: usize = weights.iter().map(|weight| weight.bytes().len()).sum();
     // With free dimensions, it depends on the run.
     let arena_bytes = plan_arena(plan, &[]).ok().map(|arena| arena.bytes);
-    let runs_here = match *target {
-        Isa::Cpu(level) => kernway_drivers::cpu::host_level().is_ok_and(|host| host >= level),
-        Isa::Gpu(level) => gpu::runs_here(level),
-    };
+    let runs_here = runs_here(*target);
     let (steps, kernels) = (plan.steps.len(), plan.kernels.len());
     let json = json!({
         "name": target.to_string(), "runs_here": runs_here, "steps": steps, "kernels": kernels,
@@ -86,6 +84,16 @@ fn describe_program(Program { target, plan, code, weights }: &Program<Weight>) -
     let here = if runs_here { "" } else { "; does not run on this machine" };
     let (code, weights) = (size(code.len()), size(weight_bytes));
     (json, format!("{target}: {steps} steps, {kernels} kernels, {code} of code, {weights} of weights{arena}{here}"))
+}
+
+fn runs_here(target: Isa) -> bool {
+    let kind = match target {
+        Isa::Cpu(_) => DeviceKind::Cpu,
+        Isa::Gpu(GpuLevel::Cuda(_)) => DeviceKind::Cuda,
+        Isa::Gpu(GpuLevel::OpenCl) => DeviceKind::OpenCl,
+    };
+    let mut runnable = kind.devices().into_iter().flatten().flat_map(|info| info.targets);
+    runnable.any(|runnable| runnable.to_string() == target.to_string())
 }
 
 impl Description {

@@ -1,21 +1,23 @@
 //! One function for each subcommand.
 
 mod compile;
+mod devices;
+mod doctor;
 mod exec;
 mod icd;
 mod inspect;
 mod key;
-mod machine;
 mod run;
 mod serve;
 mod timing;
 
 pub use compile::compile;
+pub use devices::devices;
+pub use doctor::doctor;
 pub use exec::{ExecArgs, exec};
 pub use icd::{IcdCommand, icd};
 pub use inspect::inspect;
 pub use key::{KeyArgs, key};
-pub use machine::{devices, doctor};
 pub use run::run;
 pub use serve::{ServeArgs, WorkerArgs, serve, worker};
 pub use timing::{bench, profile};

@@ -4,7 +4,7 @@ use std::io::BufWriter;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use kernway::{LoadOptions, Module, Outputs, Session};
+use kernway::{Device, LoadOptions, Module, Outputs, Session};
 use kernway_module::{Durability, write_atomically};
 
 use crate::args::RunArgs;
@@ -17,11 +17,12 @@ const VALUES_SHOWN: usize = 10;
 pub fn run(args: &RunArgs) -> Result<()> {
     let model = prepare(args)?;
     let module = model.module()?;
-    if model.file.is_module {
+    // A node verifies the copy that it runs.
+    if model.file.is_module && !matches!(model.device, Device::Remote(_)) {
         let _spinner = terminal::spinner("verifying the weights");
         module.verify().with_context(|| cannot_run(args))?;
     }
-    let session = load(&module, args)?;
+    let session = load(&module, &model.device, args)?;
     let inputs = inputs(model, &session, args)?;
     let outputs = {
         let _spinner = terminal::spinner("running");
@@ -47,8 +48,9 @@ pub(super) fn prepare(args: &RunArgs) -> Result<Model<'_>> {
     Ok(model)
 }
 
-pub(super) fn load(module: &Module, args: &RunArgs) -> Result<Session> {
-    let mut options = LoadOptions::new().device(args.model.device.clone());
+pub(super) fn load(module: &Module, device: &Device, args: &RunArgs) -> Result<Session> {
+    let _spinner = matches!(device, Device::Remote(_)).then(|| terminal::spinner(&format!("loading on {device}")));
+    let mut options = LoadOptions::new().device(device.clone());
     if let Some(threads) = args.threads {
         options = options.threads(threads.get());
     }

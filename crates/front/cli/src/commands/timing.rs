@@ -24,8 +24,8 @@ pub fn bench(args: &TimingArgs) -> Result<()> {
     let compile_peak_mb = memory::peak_mb().filter(|_| origin != Origin::Given);
     memory::restart_peak();
 
-    let start = Instant::now();
-    let session = run::load(&opened.module, &args.run)?;
+    let (device, start) = (model.device.clone(), Instant::now());
+    let session = run::load(&opened.module, &device, &args.run)?;
     let load_time = opened.open_time + start.elapsed();
 
     let (inputs, mut outputs) = (run::inputs(model, &session, &args.run)?, Outputs::default());
@@ -34,8 +34,7 @@ pub fn bench(args: &TimingArgs) -> Result<()> {
         session.run_into(&inputs, &mut outputs)?;
         Ok(start.elapsed())
     })?;
-    let device = &args.run.model.device;
-    let on_device = (*device != Device::Cpu).then(|| session.time_on_device(&inputs, args.seconds));
+    let on_device = (device != Device::Cpu).then(|| session.time_on_device(&inputs, args.seconds));
     let on_device = on_device.transpose().with_context(|| run::cannot_run(&args.run))?;
     let device_median = on_device.map(|mut times| ms(percentile(&mut times, 50)));
     let peak_mb = memory::peak_mb();
@@ -79,7 +78,7 @@ pub fn bench(args: &TimingArgs) -> Result<()> {
 
 pub fn profile(args: &TimingArgs) -> Result<()> {
     let model = run::prepare(&args.run)?;
-    let session = run::load(&model.open()?.0.module, &args.run)?;
+    let session = run::load(&model.open()?.0.module, &model.device, &args.run)?;
     let inputs = run::inputs(model, &session, &args.run)?;
 
     let mut steps = Vec::new();

@@ -6,18 +6,16 @@ mod net;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use kernway::{Device, Precision, Tensor};
-use kernway_base::Libraries;
-use kernway_drivers::cpu;
-use kernway_executor::Executor;
+use kernway::{Device, DeviceKind, Limits, LoadOptions, Module, Precision, Session, Tensor};
+use kernway_base::{CpuCaches, Isa, Libraries};
 use kernway_graph::{Graph, Op, reference};
-use kernway_module::Module;
+use kernway_module::Durability;
 use kernway_pipeline::Target;
 use rayon::prelude::*;
 
 use self::cases::CASES;
 use self::net::Net;
-use crate::{gpu, terminal};
+use crate::terminal;
 
 const PRECISIONS: [(Precision, kernway_base::Precision); 4] = [
     (Precision::F32, kernway_base::Precision::F32),
@@ -40,7 +38,6 @@ pub fn run(
     libraries: Libraries,
     prefixes: &[String],
 ) -> Result<Vec<bool>> {
-    let driver = gpu::open(device)?;
     let targets = targets(device, precision, libraries)?;
     let spinner = terminal::spinner("compiling the cases");
     let is_chosen = |name: &str| prefixes.is_empty() || prefixes.iter().any(|prefix| name.starts_with(prefix));
@@ -53,15 +50,24 @@ pub fn run(
         cases.iter().filter(move |case| index == 0 || case.has_contraction()).map(move |case| (case, precision, target))
     });
     let trials: Vec<_> = trials.collect();
-    let load = |&(case, _, target): &(&Case, _, &Target)| without_panic(|| case.load(target, &*driver));
-    let executors: Vec<_> = trials.par_iter().with_max_len(1).map(load).collect();
+    let load = |module: &Module| Ok(module.load_with(&LoadOptions::new().device(device.clone()))?);
+    // A GPU's driver is slow to load code, so that is done in parallel too. A CPU's session holds threads, so it waits.
+    let prepare = |&(case, _, target): &(&Case, _, &Target)| {
+        without_panic(|| {
+            let module = case.compile(target)?;
+            let session = (device.kind() != DeviceKind::Cpu).then(|| load(&module)).transpose()?;
+            Ok((module, session))
+        })
+    };
+    let prepared: Vec<_> = trials.par_iter().with_max_len(1).map(prepare).collect();
     drop(spinner);
 
     // One at a time, and printed at once, so that a fault or a hang points to its case.
     let width = cases.iter().map(|case| case.name.len()).max().unwrap_or(0);
-    let report = |((case, precision, _), executor): ((&Case, &Precision, _), Result<Executor>)| {
+    let report = |((case, precision, _), prepared): ((&Case, &Precision, _), Result<(Module, Option<Session>)>)| {
         let limit = if *precision == Precision::F32 { 1e-4 } else { 1e-2 };
-        let (passed, text) = match executor.and_then(|executor| without_panic(|| case.error(&executor))) {
+        let session = prepared.and_then(|(module, session)| session.map_or_else(|| load(&module), Ok));
+        let (passed, text) = match session.and_then(|session| without_panic(|| case.error(&session))) {
             Ok(error) if error <= limit => (true, format!("error {error:.1e}")),
             Ok(error) => (false, format!("error {error:.1e}, over the limit of {limit:.0e}")),
             Err(error) => (false, format!("{error:#}").replace('\n', "\n          ")),
@@ -69,18 +75,17 @@ pub fn run(
         let status = if passed { "ok" } else { "FAILED" };
         terminal::print(format!("{status:8}  {precision:6}  {:width$}  {text}", case.name)).map(|()| passed)
     };
-    trials.into_iter().zip(executors).map(report).collect()
+    trials.into_iter().zip(prepared).map(report).collect()
 }
 
 fn targets(device: &Device, wanted: Option<Precision>, libraries: Libraries) -> Result<Vec<(Precision, Target)>> {
-    let mut targets = match gpu::describe(device) {
-        None => {
-            let cpu = kernway_pipeline::Cpu { level: cpu::host_level()?, caches: cpu::host_caches() };
+    let info = device.info()?;
+    let mut targets = match (info.targets.first().and_then(|best| Isa::parse(&best.to_string())), info.limits) {
+        (Some(Isa::Cpu(level)), Limits::Cpu { l1_bytes, l2_bytes, .. }) => {
+            let cpu = kernway_pipeline::Cpu { level, caches: CpuCaches { l1_bytes, l2_bytes } };
             vec![(Precision::F32, Target::Cpu(cpu))]
         }
-        Some(info) => {
-            let (level, threads, shared_bytes, processors) =
-                (info.level, info.max_threads as usize, info.shared_bytes, info.processors as usize);
+        (Some(Isa::Gpu(level)), Limits::Gpu { processors, block_threads: threads, shared_bytes, .. }) => {
             let avoids_wgmma = kernway_pipeline::avoids_wgmma();
             let target = |precision| kernway_pipeline::Gpu {
                 level,
@@ -94,6 +99,7 @@ fn targets(device: &Device, wanted: Option<Precision>, libraries: Libraries) -> 
             let supported = PRECISIONS.into_iter().filter(|(_, precision)| level.supports(*precision));
             supported.map(|(name, precision)| (name, Target::Gpu(target(precision)))).collect()
         }
+        _ => bail!("{device} is too old for Kernway's code; run on that GPU through OpenCL"),
     };
     targets.iter().try_for_each(|(_, target)| libraries.check_target(target.isa())).map_err(anyhow::Error::msg)?;
     if let Some(wanted) = wanted {
@@ -122,18 +128,22 @@ impl Case {
         self.graph.ids().any(|id| matches!(self.graph[id].op, Op::MatMul | Op::Conv { .. } | Op::Attention { .. }))
     }
 
-    fn load(&self, target: &Target, device: &dyn kernway_device::Device) -> Result<Executor> {
+    /// By way of a file, as a user's module goes. A mapped file outlives its removal.
+    fn compile(&self, target: &Target) -> Result<Module> {
         let program = kernway_pipeline::compile(self.graph.clone(), target, &|_| ())?;
-        Ok(Executor::load(&Module::from_programs(vec![program])?, device)?)
+        let folder = tempfile::tempdir().context("cannot make a folder for the module; set TMPDIR")?;
+        let path = folder.path().join("case.kwm");
+        kernway_module::Module::from_programs(vec![program])?.save(&path, Durability::Buffered)?;
+        Ok(Module::open(path)?)
     }
 
     /// The worst over all runs and outputs.
-    fn error(&self, executor: &Executor) -> Result<f64> {
+    fn error(&self, session: &Session) -> Result<f64> {
         let mut worst = 0.0;
         // The first run comes again at the end, to meet a recorded schedule and whatever the others left in memory.
         for (inputs, expected) in self.runs.iter().chain(self.runs.first()) {
             let named: Vec<_> = self.graph.inputs().iter().map(|port| &port.name).zip(inputs).collect();
-            for (found, expected) in executor.run(&named)?.iter().zip(expected) {
+            for ((_, found), expected) in session.run(&named)?.iter().zip(expected) {
                 worst = relative_error(found, expected)?.max(worst);
             }
         }

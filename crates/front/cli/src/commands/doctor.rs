@@ -1,64 +1,44 @@
-//! `devices` and `doctor`: what this machine has.
+//! `doctor`: what works here, and on a device.
 
 use std::io::Cursor;
 
 use anyhow::{Context, Result, ensure};
 use indicatif::DecimalBytes;
-use kernway::{Compiler, Device, LoadOptions};
-use kernway_base::{CpuLevel, Libraries, Library};
-use kernway_drivers::{cpu, cuda};
-use serde_json::json;
+use kernway::{Compiler, Device, DeviceKind, LoadOptions};
+use kernway_base::{Libraries, Library};
+use kernway_drivers::cuda;
 
+use super::devices::summary;
 use crate::args::DoctorArgs;
 use crate::arrays::npz;
 use crate::cache::Cache;
-use crate::{gpu, suite, terminal};
+use crate::{suite, terminal};
 
 const TRIAL_MODEL: &[u8] = include_bytes!("../../../../../examples/digits/digits.onnx");
 const TRIAL_INPUTS: &[u8] = include_bytes!("../../../../../examples/digits/zero_to_nine.npz");
 
-pub fn devices(json: bool) -> Result<()> {
-    let gpus = gpu::all();
-    if !json {
-        let mut rows = vec![[Device::Cpu.to_string(), describe_cpu()?]];
-        rows.extend(gpus.iter().map(|(device, info)| [device.to_string(), gpu::summary(info)]));
-        return terminal::print(terminal::table(&rows, 0));
-    }
-    let (level, caches) = (cpu::host_level()?, cpu::host_caches());
-    let targets = CpuLevel::ALL.into_iter().rev().filter(|target| *target <= level).map(CpuLevel::name);
-    let cpu = json!({
-        "name": Device::Cpu.to_string(), "description": cpu::cpu_name(), "targets": targets.collect::<Vec<_>>(),
-        "threads": cpu::default_threads(), "memory_bytes": cpu::memory_limit(),
-        "l1_bytes": caches.l1_bytes, "l2_bytes": caches.l2_bytes,
-    });
-    let gpus = gpus.iter().map(|(device, info)| {
-        json!({
-            "name": device.to_string(), "description": info.name, "targets": gpu::targets(device),
-            "processors": info.processors, "memory_bytes": info.memory_bytes,
-            "block_threads": info.max_threads, "shared_bytes": info.shared_bytes,
-        })
-    });
-    terminal::print_json(&[cpu].into_iter().chain(gpus).collect())
-}
-
 pub fn doctor(args: &DoctorArgs) -> Result<()> {
     const FAILED: &str = "FAILED";
-    let device = args.device.clone().unwrap_or_default();
+    let device = args.device.as_ref().map_or(Ok(Device::Cpu), |name| args.network.choose(name))?;
     let needed_if = |needed| if needed { FAILED } else { "optional" };
-    let is_cuda = matches!(device, Device::Cuda(_));
+    // Compilers are needed here, and drivers where the device is.
+    let is_local_cuda = matches!(device, Device::Cuda(_));
     // Each with its status if it is missing. Without a cache Kernway is only slower.
     let mut findings = vec![
-        ("cpu", describe_cpu(), FAILED),
-        ("llvm", describe_llvm(), needed_if(device == Device::Cpu)),
-        ("cuda", describe_gpus(gpu::cuda_devices()), needed_if(is_cuda)),
-        ("nvrtc", describe_nvrtc(), needed_if(is_cuda)),
-        ("opencl", describe_gpus(gpu::opencl_devices()), needed_if(matches!(device, Device::OpenCl(_)))),
+        ("cpu", describe_device(&Device::Cpu), FAILED),
+        ("llvm", describe_llvm(), needed_if(device.kind() == DeviceKind::Cpu)),
+        ("cuda", describe_gpus(DeviceKind::Cuda), needed_if(is_local_cuda)),
+        ("nvrtc", describe_nvrtc(), needed_if(device.kind() == DeviceKind::Cuda)),
+        ("opencl", describe_gpus(DeviceKind::OpenCl), needed_if(matches!(device, Device::OpenCl(_)))),
         ("driver", super::icd::describe_driver(), "optional"),
         ("cache", describe_cache(), "warning"),
     ];
+    let node = matches!(device, Device::Remote(_)).then(|| describe_device(&device));
+    let is_reached = node.as_ref().is_none_or(Result::is_ok);
+    findings.extend(node.map(|found| ("node", found.map(|summary| format!("{device} is {summary}")), FAILED)));
     let is_wanted = |library: &Library| args.libraries.iter().any(|wanted| wanted.to_string() == library.name());
     let libraries: Libraries = Library::ALL.into_iter().filter(is_wanted).collect();
-    if is_cuda {
+    if is_local_cuda {
         findings.extend(libraries.iter().map(|library| (library.name(), describe_library(library), FAILED)));
     }
     let failures = |findings: &[(_, Result<_>, &str)]| {
@@ -66,7 +46,7 @@ pub fn doctor(args: &DoctorArgs) -> Result<()> {
     };
     let has_tools = failures(&findings) == 0;
     // A kernel's fault can spoil the device for the whole process, so chosen cases run with nothing before them.
-    if args.cases.is_empty() {
+    if args.cases.is_empty() && is_reached {
         findings.push(("trial", try_a_model(&device), FAILED));
     }
     let mut rows = Vec::new();
@@ -89,11 +69,8 @@ pub fn doctor(args: &DoctorArgs) -> Result<()> {
     Ok(())
 }
 
-fn describe_cpu() -> Result<String> {
-    let (name, level, threads) = (cpu::cpu_name(), cpu::host_level()?, cpu::default_threads());
-    let (caches, memory) = (cpu::host_caches(), DecimalBytes(cpu::memory_limit()));
-    let (l1, l2) = (caches.l1_bytes >> 10, caches.l2_bytes >> 10);
-    Ok(format!("{name}: {level}, {threads} threads, {l1} KiB L1 and {l2} KiB L2 a core, {memory} of memory"))
+fn describe_device(device: &Device) -> Result<String> {
+    Ok(summary(&device.info()?))
 }
 
 fn describe_llvm() -> Result<String> {
@@ -101,8 +78,8 @@ fn describe_llvm() -> Result<String> {
     Ok(format!("{} at {}", llvm.version, llvm.path.display()))
 }
 
-fn describe_gpus(devices: gpu::Listing) -> Result<String> {
-    let lines: Vec<_> = devices?.iter().map(|(device, info)| format!("{device} is {}", gpu::summary(info))).collect();
+fn describe_gpus(kind: DeviceKind) -> Result<String> {
+    let lines: Vec<_> = kind.devices()?.iter().map(|info| format!("{} is {}", info.device, summary(info))).collect();
     ensure!(!lines.is_empty(), "the driver is installed, but finds no device");
     Ok(lines.join("\n"))
 }
