@@ -1,0 +1,37 @@
+//! Catches what kernels print, which drivers write to this process's standard output.
+#![allow(unsafe_code)]
+
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::FileExt;
+
+use rustix::fs::{FallocateFlags, MemfdFlags, OFlags, fallocate, fcntl_setfl, memfd_create};
+
+/// A file in memory, since a full pipe would stop the kernel.
+pub struct Printed {
+    file: File,
+    taken: u64,
+}
+
+impl Printed {
+    pub fn capture() -> io::Result<Printed> {
+        let file = memfd_create("kernway-printed", MemfdFlags::CLOEXEC)?;
+        fcntl_setfl(&file, OFlags::APPEND)?;
+        rustix::stdio::dup2_stdout(&file)?;
+        Ok(Printed { file: file.into(), taken: 0 })
+    }
+
+    /// Hands over, in pieces, what has been printed since the last time.
+    pub fn take(&mut self, mut piece: impl FnMut(&[u8])) {
+        // SAFETY: null stands for all of C's streams.
+        unsafe { libc::fflush(std::ptr::null_mut()) };
+        let (before, mut bytes) = (self.taken, [0; 4096]);
+        while let Ok(count @ 1..) = self.file.read_at(&mut bytes, self.taken) {
+            piece(&bytes[..count]);
+            self.taken += count as u64;
+        }
+        if self.taken > before {
+            let _ = fallocate(&self.file, FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE, 0, self.taken);
+        }
+    }
+}
