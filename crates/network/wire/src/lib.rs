@@ -8,6 +8,7 @@ pub mod frame;
 pub mod handshake;
 mod key;
 pub mod modules;
+pub mod opencl;
 
 pub use codec::{Codec, Compression};
 pub use error::Error;

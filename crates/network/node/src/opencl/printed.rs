@@ -3,6 +3,7 @@
 
 use std::fs::File;
 use std::io;
+use std::os::fd::AsRawFd;
 use std::os::unix::fs::FileExt;
 
 use rustix::fs::{FallocateFlags, MemfdFlags, OFlags, fallocate, fcntl_setfl, memfd_create};
@@ -17,7 +18,10 @@ impl Printed {
     pub fn capture() -> io::Result<Printed> {
         let file = memfd_create("kernway-printed", MemfdFlags::CLOEXEC)?;
         fcntl_setfl(&file, OFlags::APPEND)?;
-        rustix::stdio::dup2_stdout(&file)?;
+        // SAFETY: both descriptors are open, and standard output stays so.
+        if unsafe { libc::dup2(file.as_raw_fd(), libc::STDOUT_FILENO) } < 0 {
+            return Err(io::Error::last_os_error());
+        }
         Ok(Printed { file: file.into(), taken: 0 })
     }
 
