@@ -7,6 +7,7 @@ mod args;
 mod arrays;
 mod cache;
 mod commands;
+mod dcld;
 mod device_args;
 mod hub;
 mod launch;
@@ -24,7 +25,7 @@ use clap::Parser;
 use crate::args::{Command, CommandLine};
 
 fn main() -> ExitCode {
-    let result = match CommandLine::parse().command {
+    let result = match CommandLine::parse_from(dcld::translated_arguments()).command {
         Command::Compile { model, output } => commands::compile(&model, output.as_deref()),
         Command::Run(args) => commands::run(&args),
         Command::Bench(args) => commands::bench(&args),

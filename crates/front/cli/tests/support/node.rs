@@ -133,9 +133,7 @@ impl Node {
 
     /// The process ids of its workers, the spare included.
     pub fn workers(&self) -> Vec<u32> {
-        let processes = fs::read_dir("/proc").unwrap().flatten();
-        let ids = processes.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
-        ids.filter(|&id| status_field(id, "PPid") == Some(self.pid().to_string())).collect()
+        children_of(self.pid())
     }
 
     /// Its standard error so far.
@@ -198,6 +196,12 @@ impl Drop for Node {
 
 pub fn signal(process: u32, signal: Signal) {
     kill_process(Pid::from_raw(process.cast_signed()).unwrap(), signal).unwrap();
+}
+
+pub fn children_of(parent: u32) -> Vec<u32> {
+    let processes = fs::read_dir("/proc").unwrap().flatten();
+    let ids = processes.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
+    ids.filter(|&id| status_field(id, "PPid") == Some(parent.to_string())).collect()
 }
 
 /// A line of `/proc/ID/status`, or `None` if the process is gone.
