@@ -5,6 +5,7 @@ use std::ffi::OsString;
 use std::path::Path;
 
 use clap::Parser;
+use tracing::level_filters::LevelFilter;
 
 /// Offer this machine's OpenCL devices to others. This is `kernway serve`.
 #[derive(Parser)]
@@ -30,4 +31,14 @@ pub fn translated_arguments() -> Vec<OsString> {
     let Daemon { platform, address, more } = Daemon::parse_from(arguments);
     let serve = ["kernway".into(), "serve".into(), format!("--listen={address}")];
     serve.into_iter().chain(platform.map(|text| format!("--platform={text}"))).map(OsString::from).chain(more).collect()
+}
+
+/// That of `DCL_LOG_LEVEL`, if it names one.
+pub fn log_level() -> Option<LevelFilter> {
+    match env::var("DCL_LOG_LEVEL").ok()?.trim().to_uppercase().as_str() {
+        "WARNING" => Some(LevelFilter::WARN),
+        "VERBOSE" => Some(LevelFilter::TRACE),
+        "" => None,
+        name => name.parse().ok(),
+    }
 }

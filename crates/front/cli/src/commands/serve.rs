@@ -123,7 +123,9 @@ fn introduce(server: &Server, key_file: &KeyFile, is_new_key: bool) {
 }
 
 fn log_level() -> Result<LevelFilter> {
-    let Some(name) = env::var("KERNWAY_LOG").ok().filter(|name| !name.is_empty()) else { return Ok(LevelFilter::INFO) };
+    let Some(name) = env::var("KERNWAY_LOG").ok().filter(|name| !name.is_empty()) else {
+        return Ok(crate::dcld::log_level().unwrap_or(LevelFilter::INFO));
+    };
     name.trim()
         .parse()
         .ok()

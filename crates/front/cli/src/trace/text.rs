@@ -57,7 +57,7 @@ pub fn meaning(kind: TraceKind) -> &'static str {
         TraceKind::Write => "Host to device",
         TraceKind::Read => "Device to host",
         TraceKind::Copy => "Between buffers",
-        TraceKind::Move => "Node to node",
+        TraceKind::Move => "Between nodes",
         TraceKind::Other => "Other",
     }
 }

@@ -99,4 +99,5 @@ fn broadcast_and_reduce_are_right_over_three_nodes_and_move_data_between_them() 
     assert_eq!(timeline.totals("call", "clEnqueueCopyBuffer").0, 0, "the program itself copies nothing");
     // Two of the broadcast's targets, and two of the first reduction's sources, are a megabyte on another node.
     assert!(timeline.totals("move", "").1 > 4_000_000);
+    assert!(!workshop.read("t.json").contains("through the client"));
 }

@@ -37,7 +37,10 @@ fn the_flag_comes_before_the_variable_and_that_before_dcl_nodes() {
     let mut exec = workshop.kernway("exec ./platforms");
     assert_eq!(exec.env("KERNWAY_KEY_FILE", nodes[0].key_file()).succeeds().out, "Kernway: 3\n");
     assert_eq!(exec.env("KERNWAY_NODES", first(2)).succeeds().out, "Kernway: 2\n");
-    assert_eq!(workshop.exec_on(&nodes[..1], "./platforms").env("KERNWAY_NODES", first(2)).succeeds().out, "Kernway: 1\n");
+    assert_eq!(
+        workshop.exec_on(&nodes[..1], "./platforms").env("KERNWAY_NODES", first(2)).succeeds().out,
+        "Kernway: 1\n"
+    );
 }
 
 #[test]
@@ -120,5 +123,6 @@ fn the_stencil_example_is_right_over_eight_nodes_in_namespaces() {
     let script = concat!(env!("CARGO_MANIFEST_DIR"), "/../../../examples/stencil/run.sh");
     let printed = workshop.command(script).args(["--trace", "t.json"]).env("KERNWAY", KERNWAY).succeeds();
     assert_eq!(printed.out, "40 steps on 8 devices: 0 of 65536 cells differ from the host's\n");
-    assert_mentions(&printed.err, &["320 kernel runs", "on 8 devices", "node to node"]);
+    assert_mentions(&printed.err, &["320 kernel runs", "on 8 devices", "between nodes"]);
+    assert!(!workshop.read("t.json").contains("through the client"));
 }

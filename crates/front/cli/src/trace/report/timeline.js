@@ -4,7 +4,8 @@ const { groups, rows, styles } = JSON.parse(document.getElementById("data").text
 const canvas = document.getElementById("timeline");
 const tip = document.getElementById("tip");
 const pen = canvas.getContext("2d");
-const [LABELS, AXIS, HEADING, ROW, MAX_HEIGHT, NARROWEST_VIEW] = [140, 26, 24, 24, 16000, 100];
+const [AXIS, HEADING, ROW, MAX_HEIGHT, NARROWEST_VIEW] = [26, 24, 24, 16000, 100];
+const LABELS = Math.min(36 + 6.5 * rows.reduce((most, row) => Math.max(most, row.name.length), 0), 240);
 
 let height = AXIS;
 rows.forEach((row, at) => {
