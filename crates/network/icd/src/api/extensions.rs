@@ -1,0 +1,48 @@
+//! The functions that extensions add. To add one, export it and put it in the table here.
+
+use kernway_calls::*;
+
+use super::arguments::text;
+use super::nodes;
+use super::platform::check_platform;
+use crate::core::Result;
+use crate::entry::dispatch_table;
+
+pub(super) const PLATFORM_EXTENSIONS: &[&str] = &["cl_khr_icd", "cl_wwu_dcl"];
+
+fn address_of(name: &[u8]) -> Option<*mut c_void> {
+    let core = dispatch_table();
+    Some(match name {
+        b"clIcdGetPlatformIDsKHR" => core.clGetPlatformIDs? as _,
+        // ocl-icd asks for this one before it has a platform.
+        b"clGetPlatformInfo" => core.clGetPlatformInfo? as _,
+        b"clCreateCommandQueueWithPropertiesKHR" => core.clCreateCommandQueueWithProperties? as _,
+        b"clCreateProgramWithILKHR" => core.clCreateProgramWithIL? as _,
+        b"clGetKernelSubGroupInfoKHR" => core.clGetKernelSubGroupInfoKHR? as _,
+        b"clCreateComputeNodeWWU" => nodes::clCreateComputeNodeWWU as _,
+        b"clRetainComputeNodeWWU" => nodes::clRetainComputeNodeWWU as _,
+        b"clReleaseComputeNodeWWU" => nodes::clReleaseComputeNodeWWU as _,
+        b"clGetComputeNodesWWU" => nodes::clGetComputeNodesWWU as _,
+        b"clGetComputeNodeInfoWWU" => nodes::clGetComputeNodeInfoWWU as _,
+        b"clGetDeviceIDsFromComputeNodeWWU" => nodes::clGetDeviceIDsFromComputeNodeWWU as _,
+        b"clCreateContextFromComputeNodesWWU" => nodes::clCreateContextFromComputeNodesWWU as _,
+        _ => return None,
+    })
+}
+
+pub unsafe fn clGetExtensionFunctionAddress(name: *const c_char) -> Result<*mut c_void> {
+    // SAFETY: the caller's string.
+    unsafe { text(name) }.and_then(address_of).ok_or(CL_INVALID_VALUE)
+}
+
+pub unsafe fn clGetExtensionFunctionAddressForPlatform(platform: cl_platform_id, name: *const c_char) -> Result<*mut c_void> {
+    check_platform(platform)?;
+    // SAFETY: the same contract.
+    unsafe { clGetExtensionFunctionAddress(name) }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn clIcdGetPlatformIDsKHR(room: cl_uint, platforms: *mut cl_platform_id, count: *mut cl_uint) -> cl_int {
+    // SAFETY: the same contract.
+    unsafe { crate::entry::guard(&[], |calls| calls.clGetPlatformIDs(room, platforms, count)) }
+}
