@@ -5,15 +5,21 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use kernway_calls::*;
 
+/// Makes a call, and keeps a panic from reaching C.
+///
+/// # Safety
+/// The call's error argument, if it has one, is null or writable.
+pub unsafe fn guard<R: Outcome>(error_argument: &[*mut cl_int], call: impl FnOnce(&dyn Calls) -> R) -> R {
+    // SAFETY: the caller's promise.
+    catch_unwind(AssertUnwindSafe(|| call(crate::stack()))).unwrap_or_else(|_| unsafe { fail(CL_OUT_OF_RESOURCES, error_argument) })
+}
+
 macro_rules! enter {
     ($($name:ident($($argument:ident: $type:ty),*) -> $result:ty $(| $error:ident)?;)*) => {
         // The table must not hold the exported names: in a program with a loader they resolve to the loader's own.
         $(unsafe extern "C" fn $name($($argument: $type),*) -> $result {
             // SAFETY: the program owes its arguments what the specification asks.
-            unsafe {
-                catch_unwind(AssertUnwindSafe(|| crate::stack().$name($($argument),*)))
-                    .unwrap_or_else(|_| fail(CL_OUT_OF_RESOURCES, &[$($error)?]))
-            }
+            unsafe { guard(&[$($error)?], |calls| calls.$name($($argument),*)) }
         })*
 
         mod exported {

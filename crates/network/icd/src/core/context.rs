@@ -4,7 +4,8 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
 use kernway_calls::*;
-use kernway_wire::opencl::{Answer, Id, Notice, Question};
+use kernway_wire::opencl::Id;
+use kernway_wire::opencl::objects::{Answer, Notice, Question};
 
 use super::device::Device;
 use super::handle::{Handle, Object};

@@ -3,15 +3,17 @@
 use std::sync::Arc;
 
 use kernway_calls::*;
-use kernway_wire::opencl::{Answer, DeviceDescription, DeviceIndex, Fields, Info, Notice, Question};
+use kernway_wire::opencl::objects::{Answer, DeviceDescription, DeviceIndex, Fields, Info, Notice, Question};
 
 use super::Result;
 use super::handle::{Handle, Object};
 use super::node::Node;
+use super::platform::Connection;
 
 pub struct Device {
     handle: Handle,
     pub node: Arc<Node>,
+    connection: Arc<Connection>,
     /// Which of its node's platforms it is in.
     pub vendor: usize,
     pub index: DeviceIndex,
@@ -46,7 +48,7 @@ impl Object for Device {
 }
 
 impl Device {
-    pub fn new(node: Arc<Node>, vendor: usize, described: DeviceDescription, parent: Option<Arc<Device>>) -> Arc<Device> {
+    pub fn new(connection: Arc<Connection>, vendor: usize, described: DeviceDescription, parent: Option<Arc<Device>>) -> Arc<Device> {
         let DeviceDescription { index, mut info } = described;
         super::features::keep_what_works(&mut info);
         let version = info.version(CL_DEVICE_VERSION);
@@ -62,11 +64,15 @@ impl Device {
             queue_properties: info.number(CL_DEVICE_QUEUE_PROPERTIES),
             images: info.number(CL_DEVICE_IMAGE_SUPPORT) != 0,
         };
-        Arc::new(Device { handle: Handle::default(), node, vendor, index, parent, info, limits })
+        Arc::new(Device { handle: Handle::default(), node: connection.0.clone(), connection, vendor, index, parent, info, limits })
     }
 
     pub fn has_extension(&self, name: &str) -> bool {
         self.info.lists(CL_DEVICE_EXTENSIONS, name)
+    }
+
+    pub fn takes_il(&self) -> bool {
+        !self.info.text(CL_DEVICE_IL_VERSION).trim().is_empty()
     }
 
     /// Whether it is `other`, or was cut from it.
@@ -80,7 +86,7 @@ impl Device {
         let Answer::Devices { count, devices } = self.node.ask(question).wait()? else {
             return Err(CL_OUT_OF_RESOURCES);
         };
-        let part = |described| Device::new(self.node.clone(), self.vendor, described, Some(self.clone()));
+        let part = |described| Device::new(self.connection.clone(), self.vendor, described, Some(self.clone()));
         Ok((count, devices.into_iter().map(part).collect()))
     }
 }

@@ -58,7 +58,7 @@ impl Function {
             let places: Vec<_> = share.devices.iter().copied().filter(|&place| is_built(place)).collect();
             let (id, devices) = (function.ids[share.site], program.indices(&places));
             let question = Question::CreateKernel { id, program: share.id, name: name.to_vec().into(), devices };
-            let answer = (!places.is_empty()).then(|| share.node.ask(question))?;
+            let answer = (!places.is_empty()).then(|| share.node.ask(question).wait())?;
             (!share.node.is_lost()).then_some((places, answer))
         });
         let mut parameters: Option<Vec<Parameter>> = None;
@@ -103,7 +103,7 @@ impl Function {
             let was_asked = build.options.split(u8::is_ascii_whitespace).any(|word| word == b"-cl-kernel-arg-info");
             let ask = |site: usize| {
                 let (context, with_options) = (self.context.sites[site].id, build.has_options);
-                device.node.ask(Question::DescribesArguments { context, device: device.index, with_options })
+                device.node.ask(Question::DescribesArguments { context, device: device.index, with_options }).wait()
             };
             was_asked
                 || matches!(program.origin, Origin::Linked | Origin::BuiltIn(_))

@@ -3,11 +3,12 @@
 use std::sync::{Arc, Mutex, Weak};
 
 use kernway_calls::*;
-use kernway_wire::opencl::{self as wire, Id};
+use kernway_wire::opencl::{Id, objects as wire};
 
+use super::function::Function;
 use super::handle::{Handle, Object};
 use super::memory::Memory;
-use super::program::{Function, Program};
+use super::program::Program;
 use super::sampler::Sampler;
 use super::{Result, lock};
 

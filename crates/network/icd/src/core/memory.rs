@@ -25,6 +25,8 @@ pub struct Memory {
     pub parent: Option<Arc<Memory>>,
     pub offset: usize,
     pub image: Option<ImageShape>,
+    /// As the program gave it.
+    pub property_list: OnceLock<Vec<cl_mem_properties>>,
     /// The object's name at the context's first site; the others follow.
     first_id: Id,
     created_at: Mutex<Vec<usize>>,
@@ -90,6 +92,7 @@ impl Memory {
             parent: None,
             offset: 0,
             image,
+            property_list: OnceLock::new(),
             created_at: Mutex::default(),
             coherence: Mutex::new(Coherence::undefined(size)),
             host: OnceLock::new(),
@@ -206,7 +209,7 @@ impl View {
     }
 
     /// Where the view lies in its root's bytes on the host.
-    pub(super) fn on_host(&self) -> Result<HostSpan> {
+    pub fn on_host(&self) -> Result<HostSpan> {
         let (root, object) = self.memory.root();
         let pixel_pitches = self.memory.image.map_or([0; 2], |shape| shape.pitches());
         let (start, pitches) = match self.part {

@@ -13,7 +13,7 @@ use kernway_wire::opencl::{Id, Report, Request};
 
 use super::clock::DeviceClock;
 use super::upload::Uploader;
-use super::{Result, console, flushing, graph, lock, platform};
+use super::{Result, console, flushing, graph, lock, log, platform};
 
 /// What a call or a command gives when its node, or the only copy of its data, is gone.
 pub const LOST: cl_int = CL_OUT_OF_RESOURCES;
@@ -101,7 +101,6 @@ impl Node {
     pub fn close(&self) {
         self.is_closed.store(true, SeqCst);
         self.sender.close();
-        self.read_until(|| false);
     }
 
     /// Adds to the batch. If the link has ended, the handler of its loss fails what was posted.
@@ -198,7 +197,7 @@ impl Handler for Reports {
         let node = &self.0;
         node.is_lost.store(true, SeqCst);
         if !node.is_closed.load(SeqCst) {
-            console::complain(&error.to_string());
+            log::error(error);
             platform::report(node, None, &error.to_string());
         }
         flushing::forget(node);

@@ -1,19 +1,22 @@
 //! The one platform, and the nodes whose devices it holds.
 
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, LazyLock, Mutex, OnceLock};
+use std::sync::{Arc, LazyLock, Mutex, OnceLock, Weak};
 use std::thread;
 
 use kernway_calls::*;
 use kernway_link::{Address, Options};
+use kernway_wire::opencl::Id;
 use kernway_wire::opencl::objects::{Answer, Info, Question};
 
+use super::context::Context;
 use super::device::Device;
 use super::handle::{self, Handle, Object};
 use super::node::Node;
-use super::{lock, log};
+use super::{callbacks, lock, log};
 
 static HAS_CONNECTED: AtomicBool = AtomicBool::new(false);
+static CONTEXTS: Mutex<Vec<Weak<Context>>> = Mutex::new(Vec::new());
 
 #[derive(Default)]
 pub struct Platform {
@@ -28,6 +31,7 @@ pub struct Member {
     /// Of the node's first platform.
     pub info: Info,
     pub devices: Vec<Arc<Device>>,
+    on_loss: Mutex<Vec<Box<dyn FnOnce() + Send>>>,
 }
 
 /// Closes the link when the last of its devices is gone.
@@ -57,6 +61,28 @@ pub fn platform() -> &'static Arc<Platform> {
 
 pub fn has_connected() -> bool {
     HAS_CONNECTED.load(Ordering::Relaxed)
+}
+
+/// Has the context hear of its nodes' errors.
+pub(super) fn watch(context: &Arc<Context>) {
+    let mut contexts = lock(&CONTEXTS);
+    contexts.retain(|context| context.strong_count() > 0);
+    contexts.push(Arc::downgrade(context));
+}
+
+/// Passes on an error of one native context, or with none named the loss of the node.
+pub(super) fn report(node: &Node, context: Option<Id>, message: &str) {
+    let is_it = |other: &Arc<Node>| std::ptr::eq(&**other, node);
+    let contexts: Vec<_> = lock(&CONTEXTS).iter().filter_map(Weak::upgrade).collect();
+    for one in contexts {
+        if one.sites.iter().any(|site| is_it(&site.node) && context.is_none_or(|id| id == site.id)) {
+            one.report(message);
+        }
+    }
+    let members = platform().members.get().filter(|_| context.is_none()).map(|members| lock(members).clone());
+    for member in members.iter().flatten().filter(|member| is_it(&member.node)) {
+        std::mem::take(&mut *lock(&member.on_loss)).into_iter().for_each(callbacks::run);
+    }
 }
 
 impl Platform {
@@ -126,11 +152,15 @@ fn connect_all(when_unnamed: fn(&'static str)) -> Vec<Arc<Member>> {
 }
 
 impl Member {
+    pub fn on_loss(&self, callback: impl FnOnce() + Send + 'static) {
+        lock(&self.on_loss).push(Box::new(callback));
+    }
+
     fn connect(address: &Address, options: &Options) -> Result<Arc<Member>, String> {
         HAS_CONNECTED.store(true, Ordering::Relaxed);
         let node = Node::connect(address, options).map_err(|error| error.to_string())?;
         let connection = Arc::new(Connection(node.clone()));
-        let Ok(Answer::Platforms(platforms)) = node.ask(Question::Platforms) else {
+        let Ok(Answer::Platforms(platforms)) = node.ask(Question::Platforms).wait() else {
             return Err(format!("node {address} did not list its OpenCL devices; see its log"));
         };
         let info = platforms.first().map(|platform| platform.info.clone()).unwrap_or_default();
@@ -144,7 +174,7 @@ impl Member {
             ));
         }
         log::info(format_args!("connected to node {address}; OpenCL devices: {}", devices.len()));
-        Ok(Arc::new(Member { handle: Handle::default(), node, info, devices }))
+        Ok(Arc::new(Member { handle: Handle::default(), node, info, devices, on_loss: Mutex::default() }))
     }
 }
 

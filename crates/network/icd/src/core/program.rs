@@ -50,6 +50,7 @@ struct State {
     /// One for each device.
     builds: Vec<Build>,
     functions: HashMap<Vec<u8>, Arc<Function>>,
+    binaries: Option<Arc<[Vec<u8>]>>,
     keeps_const: bool,
 }
 
@@ -113,7 +114,7 @@ impl Program {
             }
         }
         let none = Build { status: CL_BUILD_NONE, options: Vec::new(), info: Info::new(), kernels: None, has_options: false };
-        let state = Mutex::new(State { builds: vec![none; devices.len()], functions: HashMap::new(), keeps_const: false });
+        let state = Mutex::new(State { builds: vec![none; devices.len()], functions: HashMap::new(), binaries: None, keeps_const: false });
         Ok(Program { handle: Handle::default(), context, devices, origin, shares, building: Mutex::new(()), state })
     }
 
@@ -134,7 +135,7 @@ impl Program {
             Origin::BuiltIn(names) => wire::Origin::BuiltIn { devices: self.indices(&share.devices), names: names.clone().into() },
             Origin::Linked => return Err(CL_INVALID_OPERATION),
         };
-        share.node.ask(Question::CreateProgram { id: share.id, context: self.context.sites[share.site].id, origin })
+        share.node.ask(Question::CreateProgram { id: share.id, context: self.context.sites[share.site].id, origin }).wait()
     }
 
     /// Builds for these places among the devices. With `headers`, it compiles and does not link.
@@ -145,6 +146,7 @@ impl Program {
             return Err(CL_INVALID_OPERATION);
         }
         state.functions.clear();
+        state.binaries = None;
         devices.iter().for_each(|&device| state.builds[device].status = CL_BUILD_IN_PROGRESS);
         drop(state);
 
@@ -160,7 +162,7 @@ impl Program {
                 let embed = |(name, text): &Header| (name.clone().into(), text.clone().into());
                 let compile_with = headers.map(|headers| headers.iter().map(embed).collect());
                 let build = wire::Build { program: share.id, devices: self.indices(devices), options, files, compile_with };
-                match share.node.ask(Question::Build(build))? {
+                match share.node.ask(Question::Build(build)).wait()? {
                     Answer::Built { code: ..0, outcome }
                         if outcome.devices.iter().any(|info| includes.add_missing(&info.text(CL_PROGRAM_BUILD_LOG))) => {}
                     answer => return Ok(answer),
@@ -195,7 +197,7 @@ impl Program {
                 devices: program.indices(devices),
                 options: options.map(|options| options.to_vec().into()),
                 inputs: inputs.iter().filter_map(id_here).collect(),
-            })
+            }).wait()
         });
         Ok((Arc::new(program), outcome))
     }
@@ -272,20 +274,29 @@ impl Program {
         Ok(function)
     }
 
-    /// The size of a device's binary, and the binary itself if it is `wanted`.
-    pub fn binary(&self, place: usize, wanted: bool) -> Result<(usize, Vec<u8>)> {
-        let share = self.shares.iter().find(|share| share.devices.contains(&place)).ok_or(CL_INVALID_DEVICE)?;
-        let (device, most, mut binary) = (self.devices[place].index, if wanted { u64::MAX >> 1 } else { 0 }, Vec::new());
-        let is_unbuilt = self.build_on(place).status != CL_BUILD_SUCCESS && !matches!(self.origin, Origin::Binaries(_));
-        if is_unbuilt || share.node.is_lost() {
-            return Ok((0, binary));
+    /// One for each device, and the same until the next build: a driver's may grow as it runs kernels.
+    pub fn binaries(&self) -> Result<Arc<[Vec<u8>]>> {
+        let _building = lock(&self.building);
+        if let Some(binaries) = &lock(&self.state).binaries {
+            return Ok(binaries.clone());
         }
+        let places: Vec<_> = (0..self.devices.len()).collect();
+        let binaries = in_parallel(&places, |&place| self.binary(place)).into_iter().collect::<Result<_>>()?;
+        Ok(lock(&self.state).binaries.insert(binaries).clone())
+    }
+
+    fn binary(&self, place: usize) -> Result<Vec<u8>> {
+        let share = self.shares.iter().find(|share| share.devices.contains(&place)).ok_or(CL_INVALID_DEVICE)?;
+        if self.build_on(place).status != CL_BUILD_SUCCESS || share.node.is_lost() {
+            return Ok(if let Origin::Binaries(given) = &self.origin { given[place].clone() } else { Vec::new() });
+        }
+        let mut binary = Vec::new();
         loop {
-            let question = Question::Binary { program: share.id, device, offset: binary.len() as u64, most };
-            let Answer::Piece { size, bytes } = share.node.ask(question)? else { return Err(LOST) };
+            let question = Question::Binary { program: share.id, device: self.devices[place].index, offset: binary.len() as u64 };
+            let Answer::Piece { size, bytes } = share.node.ask(question).wait()? else { return Err(LOST) };
             binary.extend_from_slice(&bytes);
             if bytes.is_empty() || binary.len() as u64 >= size {
-                return Ok((size as usize, binary));
+                return Ok(binary);
             }
         }
     }
@@ -293,20 +304,10 @@ impl Program {
     pub fn specialize(&self, constant: u32, value: &[u8]) -> Result<()> {
         let set = |share: &Share| {
             let question = Question::Specialize { program: share.id, constant, value: value.to_vec().into() };
-            share.node.ask(question).err().unwrap_or(CL_SUCCESS)
+            share.node.ask(question).wait().err().unwrap_or(CL_SUCCESS)
         };
         let takes_il = |share: &&Share| share.devices.iter().any(|&device| self.devices[device].takes_il());
         verdict(&self.shares.iter().filter(takes_il).map(|share| (share, set(share))).collect::<Vec<_>>())
-    }
-
-    /// Asks the first site that has an executable.
-    pub fn native_info(&self, name: cl_program_info) -> Result<Vec<u8>> {
-        let is_built = |share: &&Share| share.devices.iter().any(|&device| self.build_on(device).kernels.is_some());
-        let share = self.shares.iter().find(is_built).ok_or(CL_INVALID_PROGRAM_EXECUTABLE)?;
-        match share.node.ask(Question::ProgramInfo { program: share.id, name })? {
-            Answer::Bytes(bytes) => Ok(bytes.into_vec()),
-            _ => Err(LOST),
-        }
     }
 
     pub(super) fn indices(&self, places: &[usize]) -> Vec<DeviceIndex> {

@@ -1,7 +1,7 @@
 //! Command queues. The order among a queue's commands becomes edges in the graph.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use kernway_calls::*;
 use kernway_wire::opencl::{Id, Request};
@@ -20,6 +20,8 @@ pub struct Queue {
     pub context: Arc<Context>,
     pub device: Arc<Device>,
     pub properties: cl_command_queue_properties,
+    /// As the program gave it.
+    pub property_list: OnceLock<Vec<cl_queue_properties>>,
     /// The device's index among the context's sites.
     pub site: usize,
     pub(super) id: Id,
@@ -50,8 +52,8 @@ impl Queue {
     pub fn new(context: Arc<Context>, device: Arc<Device>, properties: cl_command_queue_properties) -> Result<Arc<Queue>> {
         let site = context.site_of(&device)?;
         let clock = context.sites[site].node.clock_of(device.index);
-        let (handle, state) = Default::default();
-        let queue = Queue { handle, context, device, properties, site, id: new_id(), clock, state };
+        let (handle, property_list, state) = Default::default();
+        let queue = Queue { handle, context, device, properties, property_list, site, id: new_id(), clock, state };
         queue.node().post(&Request::CreateQueue {
             id: queue.id,
             context: queue.context.sites[site].id,

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use kernway_calls::*;
-use kernway_wire::opencl::{Id, Notice, SamplerSettings};
+use kernway_wire::opencl::Id;
+use kernway_wire::opencl::objects::{Notice, SamplerSettings};
 
 use super::context::{Context, Site};
 use super::handle::{Handle, Object};

@@ -121,9 +121,8 @@ impl Objects {
                 program.into_iter().for_each(|program| self.programs.add(id, program));
                 answer
             }
-            Question::ProgramInfo { program, name } => Answer::Bytes(self.programs.get(program)?.info(name)?.into()),
-            Question::Binary { program, device, offset, most } => {
-                self.programs.get(program)?.binary(&*self.device(device)?, offset as usize, most as usize)?
+            Question::Binary { program, device, offset } => {
+                self.programs.get(program)?.binary(&*self.device(device)?, offset as usize)?
             }
             Question::CreateKernel { id, program, name, devices } => {
                 let kernel = Kernel::new(self.programs.get(program)?, &name)?;

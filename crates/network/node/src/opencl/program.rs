@@ -215,15 +215,7 @@ impl Program {
         probing(describes).unwrap_or(false)
     }
 
-    /// Only for parameters whose values hold no address.
-    pub fn info(&self, name: cl_program_info) -> Result<Vec<u8>> {
-        match name {
-            CL_PROGRAM_SCOPE_GLOBAL_CTORS_PRESENT | CL_PROGRAM_SCOPE_GLOBAL_DTORS_PRESENT => self.text().info(name),
-            _ => Err(CL_INVALID_VALUE),
-        }
-    }
-
-    pub fn binary(&self, device: &Device, offset: usize, most: usize) -> Result<Answer> {
+    pub fn binary(&self, device: &Device, offset: usize) -> Result<Answer> {
         let text = self.text();
         let numbers = |name| text.info(name).map(|bytes| sizes_in(&bytes));
         let (listed, sizes) = (numbers(CL_PROGRAM_DEVICES)?, numbers(CL_PROGRAM_BINARY_SIZES)?);
@@ -231,7 +223,7 @@ impl Program {
         let mut lineage = std::iter::successors(Some(device), |device| device.parent.as_deref());
         let place = lineage.find_map(|device| listed.iter().position(|&address| address == device.raw.0.addr()));
         let size = place.and_then(|place| sizes.get(place)).copied().unwrap_or(0);
-        let Some(place) = place.filter(|_| most > 0 && offset < size) else {
+        let Some(place) = place.filter(|_| offset < size) else {
             return Ok(Answer::Piece { size: size as u64, bytes: Default::default() });
         };
         let mut binaries: Vec<_> = sizes.iter().map(|&size| vec![0u8; size]).collect();
@@ -239,7 +231,7 @@ impl Program {
         let (room, starts) = (size_of_val(&starts[..]), starts.as_mut_ptr().cast());
         // SAFETY: each start has the room that the driver asked for.
         check(unsafe { text.cl.clGetProgramInfo(text.raw.0, CL_PROGRAM_BINARIES, room, starts, null_mut()) })?;
-        let piece = &binaries[place][offset..size.min(offset + most.min(PIECE_BYTES))];
+        let piece = &binaries[place][offset..size.min(offset + PIECE_BYTES)];
         Ok(Answer::Piece { size: size as u64, bytes: piece.to_vec().into() })
     }
 

@@ -42,9 +42,8 @@ pub enum Question {
     Specialize { program: Id, constant: u32, value: ByteBuf },
     Build(Build),
     Link { id: Id, context: Id, devices: Vec<DeviceIndex>, options: Option<ByteBuf>, inputs: Vec<Id> },
-    ProgramInfo { program: Id, name: u32 },
     /// One piece of a binary, and its whole size.
-    Binary { program: Id, device: DeviceIndex, offset: u64, most: u64 },
+    Binary { program: Id, device: DeviceIndex, offset: u64 },
     CreateKernel { id: Id, program: Id, name: ByteBuf, devices: Vec<DeviceIndex> },
     /// `CL_KERNEL_LOCAL_MEM_SIZE`, with these arguments set to these sizes.
     LocalMemory { kernel: Id, device: DeviceIndex, sizes: Vec<(u32, u64)> },

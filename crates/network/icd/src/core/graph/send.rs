@@ -12,7 +12,7 @@ use crate::core::clock::now_ns;
 use crate::core::command::Command;
 use crate::core::event::Failure;
 use crate::core::memory::Memory;
-use crate::core::{console, upload};
+use crate::core::{log, upload};
 
 impl Graph {
     pub(super) fn send(&mut self, mut step: Box<Step>) {
@@ -147,6 +147,6 @@ fn tell_of_failure(step: &Step, status: cl_int) {
     let message = format!("{what} failed on node {} with OpenCL error {status}", step.home().node.address);
     step.event.context.report(&message);
     if COMPLAINTS.fetch_add(1, Ordering::Relaxed) < MOST_COMPLAINTS {
-        console::complain(&message);
+        log::error(&message);
     }
 }
