@@ -11,7 +11,8 @@ use kernway_calls::*;
 /// The call's error argument, if it has one, is null or writable.
 pub unsafe fn guard<R: Outcome>(error_argument: &[*mut cl_int], call: impl FnOnce(&dyn Calls) -> R) -> R {
     // SAFETY: the caller's promise.
-    catch_unwind(AssertUnwindSafe(|| call(crate::stack()))).unwrap_or_else(|_| unsafe { fail(CL_OUT_OF_RESOURCES, error_argument) })
+    catch_unwind(AssertUnwindSafe(|| call(crate::stack())))
+        .unwrap_or_else(|_| unsafe { fail(CL_OUT_OF_RESOURCES, error_argument) })
 }
 
 macro_rules! enter {

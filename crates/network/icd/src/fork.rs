@@ -37,7 +37,9 @@ macro_rules! succeed {
 impl Calls for Child {
     fn below(&self) -> Option<&dyn Calls> {
         static SAID: Once = Once::new();
-        SAID.call_once(|| log::error("OpenCL cannot be used after fork; fork before the first call, or exec in the child"));
+        SAID.call_once(|| {
+            log::error("OpenCL cannot be used after fork; fork before the first call, or exec in the child")
+        });
         None
     }
 

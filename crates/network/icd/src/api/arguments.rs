@@ -96,7 +96,11 @@ impl Opaque {
 }
 
 /// A callback for an object's end.
-pub unsafe fn destructor(object: *mut c_void, callback: ObjectCallback, data: *mut c_void) -> Result<impl FnOnce() + Send> {
+pub unsafe fn destructor(
+    object: *mut c_void,
+    callback: ObjectCallback,
+    data: *mut c_void,
+) -> Result<impl FnOnce() + Send> {
     let (callback, object, data) = (callback.ok_or(CL_INVALID_VALUE)?, Opaque::new(object), Opaque::new(data));
     // SAFETY: the program gave this function for these arguments.
     Ok(move || unsafe { callback(object.get(), data.get()) })

@@ -34,7 +34,7 @@ pub(super) fn check_host_pointer(flags: cl_mem_flags, host: *mut c_void) -> Resu
 pub(super) fn inherit_flags(flags: cl_mem_flags, parent: &Memory) -> Result<cl_mem_flags> {
     check_flags(flags)?;
     require(flags & HOST_MEMORY == 0, CL_INVALID_VALUE)?;
-    let narrow = |group: cl_mem_flags, widest, narrowest| match (flags & group, parent.flags & group) {
+    let narrow = |group: cl_mem_flags, widest: cl_mem_flags, narrowest| match (flags & group, parent.flags & group) {
         (0, inherited) => Ok(inherited),
         (own, inherited) if inherited & !widest == 0 || own == inherited || own == narrowest => Ok(own),
         _ => Err(CL_INVALID_VALUE),
@@ -60,7 +60,12 @@ pub(super) fn fits_a_device(context: &Context, size: usize) -> bool {
     context.devices.iter().any(|device| size as u64 <= device.limits.max_allocation)
 }
 
-pub unsafe fn clCreateBuffer(context: cl_context, flags: cl_mem_flags, size: usize, host: *mut c_void) -> Result<cl_mem> {
+pub unsafe fn clCreateBuffer(
+    context: cl_context,
+    flags: cl_mem_flags,
+    size: usize,
+    host: *mut c_void,
+) -> Result<cl_mem> {
     // SAFETY: the same contract.
     unsafe { clCreateBufferWithProperties(context, null(), flags, size, host) }
 }
@@ -93,7 +98,8 @@ pub unsafe fn clCreateSubBuffer(
     let flags = inherit_flags(flags, &parent)?;
     require(kind == CL_BUFFER_CREATE_TYPE_REGION, CL_INVALID_VALUE)?;
     // SAFETY: the caller's region.
-    let &cl_buffer_region { origin, size } = unsafe { region.cast::<cl_buffer_region>().as_ref() }.ok_or(CL_INVALID_VALUE)?;
+    let &cl_buffer_region { origin, size } =
+        unsafe { region.cast::<cl_buffer_region>().as_ref() }.ok_or(CL_INVALID_VALUE)?;
     require(size > 0, CL_INVALID_BUFFER_SIZE)?;
     require(origin.checked_add(size).is_some_and(|end| end <= parent.size), CL_INVALID_VALUE)?;
     let is_aligned = parent.context.devices.iter().any(|device| origin.is_multiple_of(device.limits.alignment));
@@ -111,7 +117,11 @@ pub fn clReleaseMemObject(memory: cl_mem) -> Result<()> {
     Ok(())
 }
 
-pub unsafe fn clSetMemObjectDestructorCallback(memory: cl_mem, callback: ObjectCallback, data: *mut c_void) -> Result<()> {
+pub unsafe fn clSetMemObjectDestructorCallback(
+    memory: cl_mem,
+    callback: ObjectCallback,
+    data: *mut c_void,
+) -> Result<()> {
     // SAFETY: the caller's callback.
     handle::get::<Memory>(memory)?.destructors.add(unsafe { destructor(memory, callback, data) }?);
     Ok(())

@@ -93,7 +93,11 @@ pub fn clGetContextInfo(context: cl_context, name: cl_context_info, query: Query
     }
 }
 
-pub unsafe fn clSetContextDestructorCallback(context: cl_context, callback: ObjectCallback, data: *mut c_void) -> Result<()> {
+pub unsafe fn clSetContextDestructorCallback(
+    context: cl_context,
+    callback: ObjectCallback,
+    data: *mut c_void,
+) -> Result<()> {
     // SAFETY: the caller's callback.
     handle::get::<Context>(context)?.destructors.add(unsafe { destructor(context, callback, data) }?);
     Ok(())

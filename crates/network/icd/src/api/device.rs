@@ -14,7 +14,8 @@ use crate::core::{Result, clock, handle};
 
 /// The default device is the first.
 pub(super) fn of_type(all: impl FnOnce() -> Vec<Arc<Device>>, kind: cl_device_type) -> Result<Vec<Arc<Device>>> {
-    const KINDS: cl_device_type = CL_DEVICE_TYPE_CPU | CL_DEVICE_TYPE_GPU | CL_DEVICE_TYPE_ACCELERATOR | CL_DEVICE_TYPE_CUSTOM;
+    const KINDS: cl_device_type =
+        CL_DEVICE_TYPE_CPU | CL_DEVICE_TYPE_GPU | CL_DEVICE_TYPE_ACCELERATOR | CL_DEVICE_TYPE_CUSTOM;
     require(kind & (KINDS | CL_DEVICE_TYPE_DEFAULT) != 0, CL_INVALID_DEVICE_TYPE)?;
     let suits = |(index, device): &(usize, Arc<Device>)| {
         device.limits.kind & kind & KINDS != 0 || *index == 0 && kind & CL_DEVICE_TYPE_DEFAULT != 0
@@ -94,7 +95,11 @@ pub fn clReleaseDevice(device: cl_device_id) -> Result<()> {
 }
 
 /// Profiling times are on the host's clock, so that is every device's timer too.
-pub unsafe fn clGetDeviceAndHostTimer(device: cl_device_id, on_device: *mut cl_ulong, on_host: *mut cl_ulong) -> Result<()> {
+pub unsafe fn clGetDeviceAndHostTimer(
+    device: cl_device_id,
+    on_device: *mut cl_ulong,
+    on_host: *mut cl_ulong,
+) -> Result<()> {
     handle::get::<Device>(device)?;
     require(!on_device.is_null() && !on_host.is_null(), CL_INVALID_VALUE)?;
     let now = clock::now_ns();

@@ -61,7 +61,12 @@ pub fn clGetEventProfilingInfo(event: cl_event, name: cl_profiling_info, query: 
     })
 }
 
-pub unsafe fn clSetEventCallback(event: cl_event, status: cl_int, callback: EventCallback, data: *mut c_void) -> Result<()> {
+pub unsafe fn clSetEventCallback(
+    event: cl_event,
+    status: cl_int,
+    callback: EventCallback,
+    data: *mut c_void,
+) -> Result<()> {
     let event = handle::get::<Event>(event)?;
     require(matches!(status, CL_SUBMITTED | CL_RUNNING | CL_COMPLETE), CL_INVALID_VALUE)?;
     let (callback, data) = (callback.ok_or(CL_INVALID_VALUE)?, Opaque::new(data));

@@ -35,14 +35,21 @@ pub unsafe fn clGetExtensionFunctionAddress(name: *const c_char) -> Result<*mut 
     unsafe { text(name) }.and_then(address_of).ok_or(CL_INVALID_VALUE)
 }
 
-pub unsafe fn clGetExtensionFunctionAddressForPlatform(platform: cl_platform_id, name: *const c_char) -> Result<*mut c_void> {
+pub unsafe fn clGetExtensionFunctionAddressForPlatform(
+    platform: cl_platform_id,
+    name: *const c_char,
+) -> Result<*mut c_void> {
     check_platform(platform)?;
     // SAFETY: the same contract.
     unsafe { clGetExtensionFunctionAddress(name) }
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn clIcdGetPlatformIDsKHR(room: cl_uint, platforms: *mut cl_platform_id, count: *mut cl_uint) -> cl_int {
+unsafe extern "C" fn clIcdGetPlatformIDsKHR(
+    room: cl_uint,
+    platforms: *mut cl_platform_id,
+    count: *mut cl_uint,
+) -> cl_int {
     // SAFETY: the same contract.
     unsafe { crate::entry::guard(&[], |calls| calls.clGetPlatformIDs(room, platforms, count)) }
 }

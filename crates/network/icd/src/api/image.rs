@@ -31,14 +31,19 @@ pub unsafe fn clGetSupportedImageFormats(
     check_flags(flags & !CL_MEM_KERNEL_READ_AND_WRITE)?;
     require(is_image_type(kind) && (formats.is_null() || room > 0), CL_INVALID_VALUE)?;
     let found = context.image_formats(access_of(flags), kind)?;
-    let format = |&(image_channel_order, image_channel_data_type)| cl_image_format { image_channel_order, image_channel_data_type };
+    let format = |&(image_channel_order, image_channel_data_type)| cl_image_format {
+        image_channel_order,
+        image_channel_data_type,
+    };
     // SAFETY: the caller's array and count.
     unsafe { put_list(found.iter().map(format), room, formats, count) };
     Ok(())
 }
 
 fn access_of(flags: cl_mem_flags) -> cl_mem_flags {
-    Some(flags & (KERNEL_ACCESS | CL_MEM_KERNEL_READ_AND_WRITE)).filter(|&access| access != 0).unwrap_or(CL_MEM_READ_WRITE)
+    Some(flags & (KERNEL_ACCESS | CL_MEM_KERNEL_READ_AND_WRITE))
+        .filter(|&access| access != 0)
+        .unwrap_or(CL_MEM_READ_WRITE)
 }
 
 pub unsafe fn clCreateImageWithProperties(
@@ -54,7 +59,8 @@ pub unsafe fn clCreateImageWithProperties(
     require(context.devices.iter().any(|device| device.limits.images), CL_INVALID_OPERATION)?;
     // SAFETY: the caller's structures.
     let (format, description) = unsafe { (format.as_ref(), description.as_ref()) };
-    let (format, description) = (format.ok_or(CL_INVALID_IMAGE_FORMAT_DESCRIPTOR)?, description.ok_or(CL_INVALID_IMAGE_DESCRIPTOR)?);
+    let (format, description) =
+        (format.ok_or(CL_INVALID_IMAGE_FORMAT_DESCRIPTOR)?, description.ok_or(CL_INVALID_IMAGE_DESCRIPTOR)?);
     check_host_pointer(flags, host)?;
     let shape = shape(format, description, !host.is_null() || !description.buffer.is_null())?;
     let under = buffer_under(&context, &shape, description.buffer)?;
@@ -171,7 +177,12 @@ fn stated_slice_pitch(shape: &ImageShape) -> usize {
     if shape.depth.max(shape.array_size) > 0 { shape.slice_pitch } else { 0 }
 }
 
-unsafe fn pixels_of(queue: &Queue, image: cl_mem, origin: *const usize, region: *const usize) -> Result<(View, ImageShape)> {
+unsafe fn pixels_of(
+    queue: &Queue,
+    image: cl_mem,
+    origin: *const usize,
+    region: *const usize,
+) -> Result<(View, ImageShape)> {
     let memory = memory_for(queue, image)?;
     let shape = memory.image.ok_or(CL_INVALID_MEM_OBJECT)?;
     require(queue.device.limits.images, CL_INVALID_OPERATION)?;
@@ -185,7 +196,8 @@ unsafe fn pixels_of(queue: &Queue, image: cl_mem, origin: *const usize, region: 
 
 unsafe fn on_host(host: *const c_void, view: &View, shape: &ImageShape, [row, slice]: [usize; 2]) -> Result<HostSpan> {
     let extent = view.part.extent();
-    let at_least = |given: usize, least: usize| if given == 0 { Some(least) } else { (given >= least).then_some(given) };
+    let at_least =
+        |given: usize, least: usize| if given == 0 { Some(least) } else { (given >= least).then_some(given) };
     let pitches = || {
         let mut row = at_least(row, extent[0])?;
         if shape.image_type == CL_MEM_OBJECT_IMAGE1D_ARRAY {
@@ -269,9 +281,13 @@ pub unsafe fn clEnqueueCopyImage(
 ) -> Result<()> {
     let queue = handle::get(queue)?;
     // SAFETY: the caller's arrays.
-    let ((from, one), (to, other)) =
-        unsafe { (pixels_of(&queue, source, source_origin, region)?, pixels_of(&queue, target, target_origin, region)?) };
-    require((one.channel_order, one.channel_type) == (other.channel_order, other.channel_type), CL_IMAGE_FORMAT_MISMATCH)?;
+    let ((from, one), (to, other)) = unsafe {
+        (pixels_of(&queue, source, source_origin, region)?, pixels_of(&queue, target, target_origin, region)?)
+    };
+    require(
+        (one.channel_order, one.channel_type) == (other.channel_order, other.channel_type),
+        CL_IMAGE_FORMAT_MISMATCH,
+    )?;
     require(!overlap(&from, &to), CL_MEM_COPY_OVERLAP)?;
     events.enqueue(&queue, CL_COMMAND_COPY_IMAGE, Command::Copy { from, to }, CL_FALSE)
 }
@@ -285,7 +301,10 @@ unsafe fn pixels_and_bytes(
     // SAFETY: the caller's arrays.
     let (pixels, _) = unsafe { pixels_of(queue, image, origin, region) }?;
     let bytes = bytes_of(queue, buffer, offset, pixels.part.packed_bytes())?;
-    require(pixels.memory.parent.as_ref().is_none_or(|under| !Arc::ptr_eq(under, &bytes.memory)), CL_INVALID_MEM_OBJECT)?;
+    require(
+        pixels.memory.parent.as_ref().is_none_or(|under| !Arc::ptr_eq(under, &bytes.memory)),
+        CL_INVALID_MEM_OBJECT,
+    )?;
     Ok((pixels, bytes))
 }
 

@@ -9,6 +9,7 @@ use crate::core::Result;
 use crate::core::device::Device;
 
 /// None if the specification has no such format.
+#[allow(non_upper_case_globals, reason = "the names are OpenCL's")]
 pub fn pixel_bytes(format: &cl_image_format) -> Option<usize> {
     let (order, kind) = (format.image_channel_order, format.image_channel_data_type);
     let is_rgb = matches!(order, CL_RGB | CL_RGBx);
@@ -21,7 +22,6 @@ pub fn pixel_bytes(format: &cl_image_format) -> Option<usize> {
         CL_SIGNED_INT32 | CL_UNSIGNED_INT32 | CL_FLOAT => 4,
         _ => return None,
     };
-    #[allow(non_upper_case_globals)]
     let channels = match order {
         CL_R | CL_A | CL_INTENSITY | CL_LUMINANCE | CL_DEPTH => 1,
         CL_RG | CL_RA | CL_Rx => 2,
@@ -47,9 +47,13 @@ pub fn shape(format: &cl_image_format, description: &cl_image_desc, lie_somewher
         false => Ok(0),
     };
     let width = dimension(description.image_width, &[image_type])?;
-    let height = dimension(description.image_height, &[CL_MEM_OBJECT_IMAGE2D, CL_MEM_OBJECT_IMAGE2D_ARRAY, CL_MEM_OBJECT_IMAGE3D])?;
+    let height = dimension(
+        description.image_height,
+        &[CL_MEM_OBJECT_IMAGE2D, CL_MEM_OBJECT_IMAGE2D_ARRAY, CL_MEM_OBJECT_IMAGE3D],
+    )?;
     let depth = dimension(description.image_depth, &[CL_MEM_OBJECT_IMAGE3D])?;
-    let array_size = dimension(description.image_array_size, &[CL_MEM_OBJECT_IMAGE1D_ARRAY, CL_MEM_OBJECT_IMAGE2D_ARRAY])?;
+    let array_size =
+        dimension(description.image_array_size, &[CL_MEM_OBJECT_IMAGE1D_ARRAY, CL_MEM_OBJECT_IMAGE2D_ARRAY])?;
 
     let pitch = |given: usize, least: Option<usize>, unit: usize| match (given, least.ok_or(CL_INVALID_IMAGE_SIZE)?) {
         (0, least) => Ok(least),
@@ -59,9 +63,23 @@ pub fn shape(format: &cl_image_format, description: &cl_image_desc, lie_somewher
     let slices = depth.max(array_size);
     let given = if slices > 0 { description.image_slice_pitch } else { 0 };
     let slice_pitch = pitch(given, row_pitch.checked_mul(height.max(1)), row_pitch)?;
-    require(slice_pitch.checked_mul(slices.max(1)).is_some_and(|size| size <= isize::MAX as usize), CL_INVALID_IMAGE_SIZE)?;
+    require(
+        slice_pitch.checked_mul(slices.max(1)).is_some_and(|size| size <= isize::MAX as usize),
+        CL_INVALID_IMAGE_SIZE,
+    )?;
     let (channel_order, channel_type) = (format.image_channel_order, format.image_channel_data_type);
-    Ok(ImageShape { image_type, channel_order, channel_type, pixel_bytes, width, height, depth, array_size, row_pitch, slice_pitch })
+    Ok(ImageShape {
+        image_type,
+        channel_order,
+        channel_type,
+        pixel_bytes,
+        width,
+        height,
+        depth,
+        array_size,
+        row_pitch,
+        slice_pitch,
+    })
 }
 
 pub fn fits(shape: &ImageShape, device: &Device) -> bool {

@@ -25,7 +25,12 @@ pub unsafe fn clCreateKernel(program: cl_program, name: *const c_char) -> Result
     Ok(handle::give(Kernel::new(program, function)))
 }
 
-pub unsafe fn clCreateKernelsInProgram(program: cl_program, room: cl_uint, kernels: *mut cl_kernel, count: *mut cl_uint) -> Result<()> {
+pub unsafe fn clCreateKernelsInProgram(
+    program: cl_program,
+    room: cl_uint,
+    kernels: *mut cl_kernel,
+    count: *mut cl_uint,
+) -> Result<()> {
     let program = handle::get::<Program>(program)?;
     let names = program.kernel_names()?;
     if kernels.is_null() {
@@ -114,7 +119,10 @@ pub fn clGetKernelArgInfo(kernel: cl_kernel, index: cl_uint, name: cl_kernel_arg
     let kernel = handle::get::<Kernel>(kernel)?;
     let info = &kernel.function.parameters.get(index as usize).ok_or(CL_INVALID_ARG_INDEX)?.info;
     require((CL_KERNEL_ARG_ADDRESS_QUALIFIER..=CL_KERNEL_ARG_NAME).contains(&name), CL_INVALID_VALUE)?;
-    require(info.contains_key(&name) && kernel.function.is_described(&kernel.program), CL_KERNEL_ARG_INFO_NOT_AVAILABLE)?;
+    require(
+        info.contains_key(&name) && kernel.function.is_described(&kernel.program),
+        CL_KERNEL_ARG_INFO_NOT_AVAILABLE,
+    )?;
     query.as_the_node_did(info, name)
 }
 
@@ -138,7 +146,12 @@ fn ask(kernel: &Kernel, device: &Device, query: Query, question: impl FnOnce(u64
     }
 }
 
-pub fn clGetKernelWorkGroupInfo(kernel: cl_kernel, device: cl_device_id, name: cl_kernel_work_group_info, query: Query) -> Result<()> {
+pub fn clGetKernelWorkGroupInfo(
+    kernel: cl_kernel,
+    device: cl_device_id,
+    name: cl_kernel_work_group_info,
+    query: Query,
+) -> Result<()> {
     let kernel = handle::get::<Kernel>(kernel)?;
     let device = device_of(&kernel, device)?;
     let groups = groups_on(&kernel, &device).ok_or(CL_INVALID_DEVICE)?;

@@ -68,7 +68,8 @@ pub unsafe fn clCreateProgramWithBinary(
         let devices = devices_of(&context, count, list)?;
         require(without_repeats(devices.clone()).len() == devices.len(), CL_INVALID_DEVICE)?;
         let given = array(binaries, count, CL_INVALID_VALUE)?.iter().zip(array(lengths, count, CL_INVALID_VALUE)?);
-        let given: Vec<_> = given.map(|(&start, &length)| bytes(start, length, CL_INVALID_VALUE).map(<[u8]>::to_vec)).collect();
+        let given: Vec<_> =
+            given.map(|(&start, &length)| bytes(start, length, CL_INVALID_VALUE).map(<[u8]>::to_vec)).collect();
         let mut verdicts: Vec<_> = given.iter().map(|one| one.as_ref().err().copied().unwrap_or(CL_SUCCESS)).collect();
         let given = given.into_iter().collect::<Result<_>>();
         let program = given.and_then(|given| Program::new(context, devices, Origin::Binaries(given), &mut verdicts));
@@ -183,7 +184,12 @@ pub unsafe fn clLinkProgram(
     }
 }
 
-pub unsafe fn clSetProgramSpecializationConstant(program: cl_program, id: cl_uint, size: usize, value: *const c_void) -> Result<()> {
+pub unsafe fn clSetProgramSpecializationConstant(
+    program: cl_program,
+    id: cl_uint,
+    size: usize,
+    value: *const c_void,
+) -> Result<()> {
     let program = handle::get::<Program>(program)?;
     require(program.devices.iter().any(|device| device.takes_il()), CL_INVALID_OPERATION)?;
     require(matches!(program.origin, Origin::Il(_)), CL_INVALID_PROGRAM)?;
@@ -221,7 +227,12 @@ pub unsafe fn clGetProgramInfo(program: cl_program, name: cl_program_info, query
     }
 }
 
-pub fn clGetProgramBuildInfo(program: cl_program, device: cl_device_id, name: cl_program_build_info, query: Query) -> Result<()> {
+pub fn clGetProgramBuildInfo(
+    program: cl_program,
+    device: cl_device_id,
+    name: cl_program_build_info,
+    query: Query,
+) -> Result<()> {
     let program = handle::get::<Program>(program)?;
     let build = program.build_on(program.place_of(&*handle::get::<Device>(device)?)?);
     match name {

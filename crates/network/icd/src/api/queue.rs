@@ -13,7 +13,11 @@ use crate::core::{Result, handle};
 
 const ON_HOST: cl_command_queue_properties = CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE | CL_QUEUE_PROFILING_ENABLE;
 
-pub fn clCreateCommandQueue(context: cl_context, device: cl_device_id, bits: cl_command_queue_properties) -> Result<cl_command_queue> {
+pub fn clCreateCommandQueue(
+    context: cl_context,
+    device: cl_device_id,
+    bits: cl_command_queue_properties,
+) -> Result<cl_command_queue> {
     create(context, device, |_| require(bits & !ON_HOST == 0, CL_INVALID_VALUE).map(|()| (bits, Vec::new())))
 }
 
@@ -28,7 +32,8 @@ pub unsafe fn clCreateCommandQueueWithProperties(
         // SAFETY: the caller's list.
         let (properties, mut bits) = (unsafe { arguments::properties(properties, CL_INVALID_VALUE) }?, 0);
         // These are hints, which promise nothing.
-        let hint = |extension, level| require(device.has_extension(extension) && matches!(level, 1 | 2 | 4), CL_INVALID_VALUE);
+        let hint =
+            |extension, level| require(device.has_extension(extension) && matches!(level, 1 | 2 | 4), CL_INVALID_VALUE);
         for &[name, value] in properties.as_chunks().0 {
             match cl_uint::try_from(name) {
                 Ok(CL_QUEUE_PROPERTIES) => bits = value,

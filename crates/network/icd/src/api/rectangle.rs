@@ -26,7 +26,13 @@ fn lay_out(origin: [usize; 3], region: [usize; 3], [row, slice]: [usize; 2]) -> 
     Ok(([row, slice], bytes().filter(|bytes| bytes.end <= isize::MAX as usize).ok_or(CL_INVALID_VALUE)?))
 }
 
-unsafe fn in_buffer(queue: &Queue, buffer: cl_mem, origin: *const usize, region: *const usize, pitches: [usize; 2]) -> Result<View> {
+unsafe fn in_buffer(
+    queue: &Queue,
+    buffer: cl_mem,
+    origin: *const usize,
+    region: *const usize,
+    pitches: [usize; 2],
+) -> Result<View> {
     // SAFETY: the caller's arrays.
     let (memory, origin, region) = unsafe { (buffer_for(queue, buffer)?, three(origin)?, three(region)?) };
     let (pitches, bytes) = lay_out(origin, region, pitches)?;

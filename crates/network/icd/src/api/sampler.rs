@@ -18,7 +18,10 @@ pub fn clCreateSampler(
     create(context, [normalized, addressing, filter], Vec::new())
 }
 
-pub unsafe fn clCreateSamplerWithProperties(context: cl_context, list: *const cl_sampler_properties) -> Result<cl_sampler> {
+pub unsafe fn clCreateSamplerWithProperties(
+    context: cl_context,
+    list: *const cl_sampler_properties,
+) -> Result<cl_sampler> {
     handle::get::<Context>(context)?;
     // SAFETY: the caller's list.
     let properties = unsafe { arguments::properties(list, CL_INVALID_VALUE) }?;

@@ -33,11 +33,13 @@ pub(super) fn bytes_of(queue: &Queue, buffer: cl_mem, offset: usize, size: usize
 }
 
 pub(super) fn host_may_read(view: View) -> Result<View> {
-    require(view.memory.flags & (CL_MEM_HOST_WRITE_ONLY | CL_MEM_HOST_NO_ACCESS) == 0, CL_INVALID_OPERATION).map(|()| view)
+    require(view.memory.flags & (CL_MEM_HOST_WRITE_ONLY | CL_MEM_HOST_NO_ACCESS) == 0, CL_INVALID_OPERATION)
+        .map(|()| view)
 }
 
 pub(super) fn host_may_write(view: View) -> Result<View> {
-    require(view.memory.flags & (CL_MEM_HOST_READ_ONLY | CL_MEM_HOST_NO_ACCESS) == 0, CL_INVALID_OPERATION).map(|()| view)
+    require(view.memory.flags & (CL_MEM_HOST_READ_ONLY | CL_MEM_HOST_NO_ACCESS) == 0, CL_INVALID_OPERATION)
+        .map(|()| view)
 }
 
 /// What moves no bytes still has its place in the queue, and its event.
@@ -128,7 +130,13 @@ pub fn clEnqueueMapBuffer(
     map(&queue, view, blocking, flags, events)
 }
 
-pub(super) fn map(queue: &Arc<Queue>, mut view: View, blocking: cl_bool, flags: cl_map_flags, events: Events) -> Result<*mut c_void> {
+pub(super) fn map(
+    queue: &Arc<Queue>,
+    mut view: View,
+    blocking: cl_bool,
+    flags: cl_map_flags,
+    events: Events,
+) -> Result<*mut c_void> {
     require(flags == CL_MAP_WRITE_INVALIDATE_REGION || flags & !(CL_MAP_READ | CL_MAP_WRITE) == 0, CL_INVALID_VALUE)?;
     if flags & CL_MAP_READ != 0 {
         view = host_may_read(view)?;
@@ -141,7 +149,12 @@ pub(super) fn map(queue: &Arc<Queue>, mut view: View, blocking: cl_bool, flags: 
     Ok(pointer)
 }
 
-pub fn clEnqueueUnmapMemObject(queue: cl_command_queue, memory: cl_mem, mapped: *mut c_void, events: Events) -> Result<()> {
+pub fn clEnqueueUnmapMemObject(
+    queue: cl_command_queue,
+    memory: cl_mem,
+    mapped: *mut c_void,
+    events: Events,
+) -> Result<()> {
     let queue = handle::get::<Queue>(queue)?;
     let event = queue.unmap(&memory_for(&queue, memory)?, mapped, &events.wait_list(&queue.context)?)?;
     events.give(event);

@@ -27,7 +27,8 @@ impl DeviceClock {
         let least = i128::from(sent) - i128::from(queued.min(start));
         let most = i128::from(reported) - i128::from(end);
         let mut known = lock(&self.0);
-        let offset = *known.insert(known.unwrap_or(least).min(most).max(least));
+        let offset = known.unwrap_or(least).min(most).max(least);
+        *known = Some(offset);
         [start, end.max(start)].map(|time| (i128::from(time) + offset).clamp(sent.into(), reported.into()) as u64)
     }
 }

@@ -4,12 +4,13 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
 use kernway_calls::*;
-use kernway_wire::opencl::Id;
 use kernway_wire::opencl::objects::{Answer, Notice, Question};
+use kernway_wire::opencl::{Id, Request};
 
 use super::device::Device;
 use super::handle::{Handle, Object};
 use super::node::{Node, new_id};
+use super::platform::{self, in_parallel};
 use super::{Result, callbacks, lock};
 
 pub type ErrorCallback = Arc<dyn Fn(&str) + Send + Sync>;
@@ -30,6 +31,8 @@ pub struct Context {
 pub struct Site {
     pub node: Arc<Node>,
     pub id: Id,
+    /// For moves, which must not wait behind the program's commands.
+    pub(super) move_queue: Id,
     pub devices: Vec<Arc<Device>>,
 }
 
@@ -58,20 +61,19 @@ impl Context {
         for device in &devices {
             match sites.iter_mut().find(|site| site.suits(device)) {
                 Some(site) => site.devices.push(device.clone()),
-                None => sites.push(Site { node: device.node.clone(), id: new_id(), devices: vec![device.clone()] }),
+                None => sites.push(Site {
+                    node: device.node.clone(),
+                    id: new_id(),
+                    move_queue: new_id(),
+                    devices: vec![device.clone()],
+                }),
             }
         }
-        let create = |site: &Site| {
-            let devices = site.devices.iter().map(|device| device.index).collect();
-            site.node.ask(Question::CreateContext { id: site.id, devices })
-        };
-        let asked: Vec<_> = sites.iter().map(create).collect();
-        let answers: Vec<_> = asked.into_iter().map(|asked| asked.wait()).collect();
-        answers.into_iter().try_for_each(|answer| answer.map(drop))?;
+        in_parallel(&sites, Site::create).into_iter().collect::<Result<()>>()?;
 
         let (handle, destructors, image_formats) = Default::default();
         let context = Arc::new(Context { handle, devices, sites, properties, on_error, destructors, image_formats });
-        super::platform::watch(&context);
+        platform::watch(&context);
         Ok(context)
     }
 
@@ -110,6 +112,14 @@ impl Context {
 }
 
 impl Site {
+    fn create(&self) -> Result<()> {
+        let devices = self.devices.iter().map(|device| device.index).collect();
+        self.node.ask(Question::CreateContext { id: self.id, devices }).wait()?;
+        let (id, context, device) = (self.move_queue, self.id, self.devices[0].index);
+        self.node.post(&Request::CreateQueue { id, context, device, out_of_order: false, profiling: false });
+        Ok(())
+    }
+
     fn suits(&self, device: &Device) -> bool {
         Arc::ptr_eq(&self.node, &device.node) && self.devices[0].vendor == device.vendor
     }
@@ -117,6 +127,7 @@ impl Site {
 
 impl Drop for Site {
     fn drop(&mut self) {
+        self.node.post(&Request::ReleaseQueue(self.move_queue));
         self.node.notify(Notice::Release(self.id));
     }
 }

@@ -48,7 +48,12 @@ impl Object for Device {
 }
 
 impl Device {
-    pub fn new(connection: Arc<Connection>, vendor: usize, described: DeviceDescription, parent: Option<Arc<Device>>) -> Arc<Device> {
+    pub fn new(
+        connection: Arc<Connection>,
+        vendor: usize,
+        described: DeviceDescription,
+        parent: Option<Arc<Device>>,
+    ) -> Arc<Device> {
         let DeviceDescription { index, mut info } = described;
         super::features::keep_what_works(&mut info);
         let version = info.version(CL_DEVICE_VERSION);
@@ -64,7 +69,16 @@ impl Device {
             queue_properties: info.number(CL_DEVICE_QUEUE_PROPERTIES),
             images: info.number(CL_DEVICE_IMAGE_SUPPORT) != 0,
         };
-        Arc::new(Device { handle: Handle::default(), node: connection.0.clone(), connection, vendor, index, parent, info, limits })
+        Arc::new(Device {
+            handle: Handle::default(),
+            node: connection.0.clone(),
+            connection,
+            vendor,
+            index,
+            parent,
+            info,
+            limits,
+        })
     }
 
     pub fn has_extension(&self, name: &str) -> bool {

@@ -101,13 +101,16 @@ pub fn keep_what_works(info: &mut Info) {
 }
 
 fn works(extension: &str) -> bool {
-    EXTENSIONS.iter().any(|known| known.strip_suffix('*').map_or(extension == *known, |start| extension.starts_with(start)))
+    EXTENSIONS
+        .iter()
+        .any(|known| known.strip_suffix('*').map_or(extension == *known, |start| extension.starts_with(start)))
 }
 
 /// Filters an array of `cl_name_version`.
 fn keep_names(info: &mut Info, parameter: cl_device_info, keep: impl Fn(&str) -> bool) {
     let is_kept = |entry: &&[u8]| keep(&String::from_utf8_lossy(until_nul(&entry[size_of::<cl_version>()..])));
     info.entry(parameter).and_modify(|entries| {
-        *entries = entries.chunks_exact(size_of::<cl_name_version>()).filter(is_kept).collect::<Vec<_>>().concat().into();
+        *entries =
+            entries.chunks_exact(size_of::<cl_name_version>()).filter(is_kept).collect::<Vec<_>>().concat().into();
     });
 }

@@ -68,7 +68,9 @@ impl Function {
                 function.groups[place] = Some(Groups::new(program, place, info));
             }
             match &mut parameters {
-                None => (parameters, function.attributes) = (Some(described.parameters), described.attributes.into_vec()),
+                None => {
+                    (parameters, function.attributes) = (Some(described.parameters), described.attributes.into_vec())
+                }
                 Some(known) if known.len() != described.parameters.len() => return Err(CL_INVALID_KERNEL_DEFINITION),
                 // One driver may know what another does not.
                 Some(known) => (known.iter_mut().zip(described.parameters))
@@ -91,7 +93,9 @@ impl Function {
             return false;
         }
         // Programs do break these two promises, so they count only where they save a move between nodes.
-        let is_const = self.parameters[parameter].info.number(CL_KERNEL_ARG_TYPE_QUALIFIER) & CL_KERNEL_ARG_TYPE_CONST != 0;
+        let is_const = self.parameters[parameter].info.number(CL_KERNEL_ARG_TYPE_QUALIFIER)
+            & u64::from(CL_KERNEL_ARG_TYPE_CONST)
+            != 0;
         self.context.sites.len() == 1 || !(is_const && self.keeps_const || memory.flags & CL_MEM_READ_ONLY != 0)
     }
 
@@ -154,5 +158,8 @@ pub(super) fn casts_const_away(text: &[u8]) -> bool {
             && words().any(|word| word == b"global" || word == b"__global")
             && !words().any(|word| word == b"const")
     };
-    text.split(|&byte| byte == b'(').skip(1).filter_map(|rest| rest.split(|&byte| byte == b')').next()).any(is_such_a_cast)
+    text.split(|&byte| byte == b'(')
+        .skip(1)
+        .filter_map(|rest| rest.split(|&byte| byte == b')').next())
+        .any(is_such_a_cast)
 }

@@ -57,7 +57,8 @@ impl Includes {
     /// Adds the files that a compiler's log says are missing, such as those named by pasting tokens. True if any is new.
     pub fn add_missing(&mut self, log: &str) -> bool {
         let before = self.found.files.len();
-        let is_about_a_file = |line: &&str| ["file not found", "cannot open", "could not open"].iter().any(|sign| line.contains(sign));
+        let is_about_a_file =
+            |line: &&str| ["file not found", "cannot open", "could not open"].iter().any(|sign| line.contains(sign));
         let names = log.lines().filter(is_about_a_file).flat_map(|line| line.split(['\'', '"']).skip(1).step_by(2));
         self.candidates.extend(names.map(|name| name.as_bytes().to_vec()));
         self.follow();

@@ -23,7 +23,10 @@ pub struct Kernel {
 #[derive(Clone)]
 pub enum Setting {
     /// A kernel does not keep a memory object alive.
-    Memory { memory: Weak<Memory>, writes: bool },
+    Memory {
+        memory: Weak<Memory>,
+        writes: bool,
+    },
     Other(Argument),
 }
 
@@ -39,7 +42,10 @@ pub enum Argument {
     Local(usize),
     NullBuffer,
     /// `writes` is false only if the kernel cannot change it.
-    Memory { memory: Arc<Memory>, writes: bool },
+    Memory {
+        memory: Arc<Memory>,
+        writes: bool,
+    },
     Sampler(Arc<Sampler>),
 }
 

@@ -126,7 +126,8 @@ impl Platform {
 fn connect_all(when_unnamed: fn(&'static str)) -> Vec<Arc<Member>> {
     const REASONS_SHOWN: usize = 3;
     let named = kernway_link::nodes_from_environment().and_then(|nodes| Ok((nodes, Options::from_environment()?)));
-    let Ok((addresses, options)) = named.inspect_err(|error| log::error(format_args!("no OpenCL devices: {error}"))) else {
+    let Ok((addresses, options)) = named.inspect_err(|error| log::error(format_args!("no OpenCL devices: {error}")))
+    else {
         return Vec::new();
     };
     let (mut members, mut reasons) = (Vec::new(), Vec::new());

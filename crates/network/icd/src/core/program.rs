@@ -113,8 +113,14 @@ impl Program {
                 None => shares.push(Share { site, node: device.node.clone(), id: new_id(), devices: vec![index] }),
             }
         }
-        let none = Build { status: CL_BUILD_NONE, options: Vec::new(), info: Info::new(), kernels: None, has_options: false };
-        let state = Mutex::new(State { builds: vec![none; devices.len()], functions: HashMap::new(), binaries: None, keeps_const: false });
+        let none =
+            Build { status: CL_BUILD_NONE, options: Vec::new(), info: Info::new(), kernels: None, has_options: false };
+        let state = Mutex::new(State {
+            builds: vec![none; devices.len()],
+            functions: HashMap::new(),
+            binaries: None,
+            keeps_const: false,
+        });
         Ok(Program { handle: Handle::default(), context, devices, origin, shares, building: Mutex::new(()), state })
     }
 
@@ -129,13 +135,18 @@ impl Program {
         let origin = match &self.origin {
             Origin::Source(source) => wire::Origin::Source(upload(source)),
             Origin::Il(il) => wire::Origin::Il(upload(il)),
-            Origin::Binaries(binaries) => {
-                wire::Origin::Binaries(share.devices.iter().map(|&at| (self.devices[at].index, upload(&binaries[at]))).collect())
+            Origin::Binaries(binaries) => wire::Origin::Binaries(
+                share.devices.iter().map(|&at| (self.devices[at].index, upload(&binaries[at]))).collect(),
+            ),
+            Origin::BuiltIn(names) => {
+                wire::Origin::BuiltIn { devices: self.indices(&share.devices), names: names.clone().into() }
             }
-            Origin::BuiltIn(names) => wire::Origin::BuiltIn { devices: self.indices(&share.devices), names: names.clone().into() },
             Origin::Linked => return Err(CL_INVALID_OPERATION),
         };
-        share.node.ask(Question::CreateProgram { id: share.id, context: self.context.sites[share.site].id, origin }).wait()
+        share
+            .node
+            .ask(Question::CreateProgram { id: share.id, context: self.context.sites[share.site].id, origin })
+            .wait()
     }
 
     /// Builds for these places among the devices. With `headers`, it compiles and does not link.
@@ -161,10 +172,14 @@ impl Program {
                 let (options, files) = includes.for_node();
                 let embed = |(name, text): &Header| (name.clone().into(), text.clone().into());
                 let compile_with = headers.map(|headers| headers.iter().map(embed).collect());
-                let build = wire::Build { program: share.id, devices: self.indices(devices), options, files, compile_with };
+                let build =
+                    wire::Build { program: share.id, devices: self.indices(devices), options, files, compile_with };
                 match share.node.ask(Question::Build(build)).wait()? {
                     Answer::Built { code: ..0, outcome }
-                        if outcome.devices.iter().any(|info| includes.add_missing(&info.text(CL_PROGRAM_BUILD_LOG))) => {}
+                        if outcome
+                            .devices
+                            .iter()
+                            .any(|info| includes.add_missing(&info.text(CL_PROGRAM_BUILD_LOG))) => {}
                     answer => return Ok(answer),
                 }
             }
@@ -180,7 +195,8 @@ impl Program {
     ) -> Result<(Arc<Program>, Result<()>)> {
         let mut linked = Vec::new();
         for (index, device) in devices.iter().enumerate().filter(|(_, device)| !device.node.is_lost()) {
-            let is_ready = |input: &&Arc<Program>| input.place_of(device).is_ok_and(|at| input.build_on(at).can_be_linked());
+            let is_ready =
+                |input: &&Arc<Program>| input.place_of(device).is_ok_and(|at| input.build_on(at).can_be_linked());
             match inputs.iter().filter(is_ready).count() {
                 0 => {}
                 ready if ready == inputs.len() => linked.push(index),
@@ -191,13 +207,16 @@ impl Program {
         lock(&program.state).keeps_const = inputs.iter().all(|input| lock(&input.state).keeps_const);
         let outcome = program.at_each_share(&linked, options, |share, devices| {
             let id_here = |input: &Arc<Program>| Some(input.shares.iter().find(|other| other.site == share.site)?.id);
-            share.node.ask(Question::Link {
-                id: share.id,
-                context: program.context.sites[share.site].id,
-                devices: program.indices(devices),
-                options: options.map(|options| options.to_vec().into()),
-                inputs: inputs.iter().filter_map(id_here).collect(),
-            }).wait()
+            share
+                .node
+                .ask(Question::Link {
+                    id: share.id,
+                    context: program.context.sites[share.site].id,
+                    devices: program.indices(devices),
+                    options: options.map(|options| options.to_vec().into()),
+                    inputs: inputs.iter().filter_map(id_here).collect(),
+                })
+                .wait()
         });
         Ok((Arc::new(program), outcome))
     }
@@ -228,7 +247,9 @@ impl Program {
         for &device in devices {
             let info = infos.next().unwrap_or_default();
             let status = match code {
-                _ if info.contains_key(&CL_PROGRAM_BUILD_STATUS) => info.number(CL_PROGRAM_BUILD_STATUS) as cl_build_status,
+                _ if info.contains_key(&CL_PROGRAM_BUILD_STATUS) => {
+                    info.number(CL_PROGRAM_BUILD_STATUS) as cl_build_status
+                }
                 None => CL_BUILD_NONE,
                 Some(CL_SUCCESS) => CL_BUILD_SUCCESS,
                 Some(_) => CL_BUILD_ERROR,
@@ -292,7 +313,8 @@ impl Program {
         }
         let mut binary = Vec::new();
         loop {
-            let question = Question::Binary { program: share.id, device: self.devices[place].index, offset: binary.len() as u64 };
+            let question =
+                Question::Binary { program: share.id, device: self.devices[place].index, offset: binary.len() as u64 };
             let Answer::Piece { size, bytes } = share.node.ask(question).wait()? else { return Err(LOST) };
             binary.extend_from_slice(&bytes);
             if bytes.is_empty() || binary.len() as u64 >= size {

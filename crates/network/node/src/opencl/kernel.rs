@@ -101,7 +101,13 @@ impl Kernel {
     }
 
     /// The size of some answers depends on the room for them, so the client's is passed on.
-    pub fn sub_group_info(&self, device: &Device, name: u32, input: Option<&[u8]>, room: Option<usize>) -> Result<Vec<u8>> {
+    pub fn sub_group_info(
+        &self,
+        device: &Device,
+        name: u32,
+        input: Option<&[u8]>,
+        room: Option<usize>,
+    ) -> Result<Vec<u8>> {
         const MOST: usize = 3 * size_of::<usize>();
         let Instance { cl, raw } = self.instance;
         let (input_size, input) = input.map_or((0, null()), |input| (input.len(), input.as_ptr().cast()));
@@ -114,7 +120,8 @@ impl Kernel {
             } else if device.version >= (1, 2) {
                 let name_of_call = c"clGetKernelSubGroupInfoKHR".as_ptr();
                 let call = cl.clGetExtensionFunctionAddressForPlatform(device.platform.0, name_of_call);
-                let call = std::mem::transmute::<*mut c_void, Option<SubGroupInfo>>(call).ok_or(CL_INVALID_OPERATION)?;
+                let call =
+                    std::mem::transmute::<*mut c_void, Option<SubGroupInfo>>(call).ok_or(CL_INVALID_OPERATION)?;
                 call(raw.0, device_id, name, input_size, input, room, value, &mut size)
             } else {
                 CL_INVALID_OPERATION

@@ -93,7 +93,9 @@ impl Objects {
     pub fn answer(&self, question: Question) -> Result<Answer> {
         Ok(match question {
             Question::Platforms => Answer::Platforms(self.all_devices().describe()),
-            Question::Partition { device, properties, room } => self.all_devices().partition(device, &properties, room)?,
+            Question::Partition { device, properties, room } => {
+                self.all_devices().partition(device, &properties, room)?
+            }
             Question::CreateContext { id, devices } => {
                 self.contexts.add(id, Context::new(self.cl, id, self.listed(&devices)?, self.on_error.clone())?);
                 Answer::Done
@@ -117,7 +119,8 @@ impl Objects {
             Question::Link { id, context, devices, options, inputs } => {
                 let inputs = inputs.into_iter().map(|id| self.programs.get(id)).collect::<Result<Vec<_>>>()?;
                 let options = options.as_deref().map(Vec::as_slice);
-                let (program, answer) = Program::link(self.context(context)?, &self.listed(&devices)?, options, &inputs)?;
+                let (program, answer) =
+                    Program::link(self.context(context)?, &self.listed(&devices)?, options, &inputs)?;
                 program.into_iter().for_each(|program| self.programs.add(id, program));
                 answer
             }

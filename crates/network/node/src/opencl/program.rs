@@ -103,7 +103,13 @@ impl Program {
                 let (list, names) = (handles(&devices), c_string(&names));
                 // SAFETY: the devices are alive, and the names end.
                 create(|error| unsafe {
-                    cl.clCreateProgramWithBuiltInKernels(raw, list.len() as cl_uint, list.as_ptr(), names.as_ptr(), error)
+                    cl.clCreateProgramWithBuiltInKernels(
+                        raw,
+                        list.len() as cl_uint,
+                        list.as_ptr(),
+                        names.as_ptr(),
+                        error,
+                    )
                 })
                 .map(other)
             }
@@ -124,7 +130,9 @@ impl Program {
         }
         let (cl, text) = (self.context.cl, self.text());
         // SAFETY: the program is alive, and the value has that size.
-        check(unsafe { cl.clSetProgramSpecializationConstant(text.raw.0, constant, value.len(), value.as_ptr().cast()) })
+        check(unsafe {
+            cl.clSetProgramSpecializationConstant(text.raw.0, constant, value.len(), value.as_ptr().cast())
+        })
     }
 
     pub fn build(&self, build: &Build, devices: &[Arc<Device>], header_folder: &Path) -> Result<Answer> {
@@ -158,7 +166,17 @@ impl Program {
                 let (how_many, texts, names) = (texts.len() as cl_uint, or_null(&texts), or_null(&names).cast_mut());
                 // SAFETY: as above, and each header has a name.
                 unsafe {
-                    cl.clCompileProgram(text.raw.0, count, list.as_ptr(), options, how_many, texts, names, None, null_mut())
+                    cl.clCompileProgram(
+                        text.raw.0,
+                        count,
+                        list.as_ptr(),
+                        options,
+                        how_many,
+                        texts,
+                        names,
+                        None,
+                        null_mut(),
+                    )
                 }
             }
         };

@@ -22,9 +22,16 @@ pub const PIECE_BYTES: usize = 4 << 20;
 /// Needs no answer, and is carried out in order.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Notice {
-    CreateSampler { id: Id, context: Id, settings: SamplerSettings },
+    CreateSampler {
+        id: Id,
+        context: Id,
+        settings: SamplerSettings,
+    },
     /// Adds to the bytes that a later question names as `blob`, and uses up.
-    Append { blob: Id, bytes: ByteBuf },
+    Append {
+        blob: Id,
+        bytes: ByteBuf,
+    },
     /// Of a context, a sampler, a program or a kernel.
     Release(Id),
     ReleaseDevice(DeviceIndex),
@@ -35,35 +42,96 @@ pub enum Notice {
 pub enum Question {
     Platforms,
     /// With `room` for no device, they are only counted.
-    Partition { device: DeviceIndex, properties: Vec<i64>, room: u32 },
-    CreateContext { id: Id, devices: Vec<DeviceIndex> },
-    ImageFormats { context: Id, flags: u64, image_type: u32 },
-    CreateProgram { id: Id, context: Id, origin: Origin },
-    Specialize { program: Id, constant: u32, value: ByteBuf },
+    Partition {
+        device: DeviceIndex,
+        properties: Vec<i64>,
+        room: u32,
+    },
+    CreateContext {
+        id: Id,
+        devices: Vec<DeviceIndex>,
+    },
+    ImageFormats {
+        context: Id,
+        flags: u64,
+        image_type: u32,
+    },
+    CreateProgram {
+        id: Id,
+        context: Id,
+        origin: Origin,
+    },
+    Specialize {
+        program: Id,
+        constant: u32,
+        value: ByteBuf,
+    },
     Build(Build),
-    Link { id: Id, context: Id, devices: Vec<DeviceIndex>, options: Option<ByteBuf>, inputs: Vec<Id> },
+    Link {
+        id: Id,
+        context: Id,
+        devices: Vec<DeviceIndex>,
+        options: Option<ByteBuf>,
+        inputs: Vec<Id>,
+    },
     /// One piece of a binary, and its whole size.
-    Binary { program: Id, device: DeviceIndex, offset: u64 },
-    CreateKernel { id: Id, program: Id, name: ByteBuf, devices: Vec<DeviceIndex> },
+    Binary {
+        program: Id,
+        device: DeviceIndex,
+        offset: u64,
+    },
+    CreateKernel {
+        id: Id,
+        program: Id,
+        name: ByteBuf,
+        devices: Vec<DeviceIndex>,
+    },
     /// `CL_KERNEL_LOCAL_MEM_SIZE`, with these arguments set to these sizes.
-    LocalMemory { kernel: Id, device: DeviceIndex, sizes: Vec<(u32, u64)> },
-    SubGroupInfo { kernel: Id, device: DeviceIndex, name: u32, input: Option<ByteBuf>, room: Option<u64> },
+    LocalMemory {
+        kernel: Id,
+        device: DeviceIndex,
+        sizes: Vec<(u32, u64)>,
+    },
+    SubGroupInfo {
+        kernel: Id,
+        device: DeviceIndex,
+        name: u32,
+        input: Option<ByteBuf>,
+        room: Option<u64>,
+    },
     /// Whether the driver describes arguments unasked, in a program built with some options or with none.
-    DescribesArguments { context: Id, device: DeviceIndex, with_options: bool },
+    DescribesArguments {
+        context: Id,
+        device: DeviceIndex,
+        with_options: bool,
+    },
 }
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Answer {
     Done,
     Platforms(Vec<PlatformDescription>),
-    Devices { count: u32, devices: Vec<DeviceDescription> },
+    Devices {
+        count: u32,
+        devices: Vec<DeviceDescription>,
+    },
     /// Channel orders with channel types.
     ImageFormats(Vec<(u32, u32)>),
     /// The call's code, each binary's, and what is known of the program.
-    Loaded { code: i32, statuses: Vec<i32>, outcome: Outcome },
-    Built { code: i32, outcome: Outcome },
+    Loaded {
+        code: i32,
+        statuses: Vec<i32>,
+        outcome: Outcome,
+    },
+    Built {
+        code: i32,
+        outcome: Outcome,
+    },
     Bytes(ByteBuf),
-    Piece { size: u64, bytes: ByteBuf },
+    Piece {
+        size: u64,
+        bytes: ByteBuf,
+    },
     Kernel(KernelDescription),
     Flag(bool),
 }
