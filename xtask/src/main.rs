@@ -56,6 +56,7 @@ fn setup() -> Result<()> {
     let python = python::test_environment()?;
     system::install();
     opencl::test_variables();
+    python::hls_headers(&python)?;
     println!("{}", python.display());
     Ok(())
 }
@@ -76,6 +77,7 @@ fn test(arguments: &[&str]) -> Result<()> {
         .args(arguments)
         .env("KERNWAY_NVRTC", nvrtc)
         .envs(opencl::test_variables())
+        .env("KERNWAY_HLS_INCLUDE", python::hls_headers(&python)?)
         .env("KERNWAY_TEST_PYTHON", python)
         .env("KERNWAY_TEST_SKIPPED", &skipped));
     let reasons = std::fs::read_to_string(&skipped)?;

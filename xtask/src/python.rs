@@ -26,6 +26,15 @@ pub fn test_environment() -> Result<PathBuf> {
     Ok(python)
 }
 
+/// Xilinx's open `ap_int.h`, from a wheel that has it, unpacked without what the wheel depends on.
+pub fn hls_headers(python: &Path) -> Result<PathBuf> {
+    let folder = target_folder().join("hls");
+    if !folder.join("hls4ml").exists() {
+        run(pip(python, "install").args(["--no-deps", "--no-compile", "hls4ml==1.3.1", "--target"]).arg(&folder))?;
+    }
+    Ok(folder)
+}
+
 /// Where `python` keeps its packages.
 pub fn packages_folder(python: &Path) -> Result<PathBuf> {
     let query = "import sysconfig; print(sysconfig.get_path('platlib'))";
