@@ -26,6 +26,15 @@ impl Container {
     pub fn kernel(&self, name: &str) -> Option<&Kernel> {
         self.kernels.iter().find(|kernel| kernel.name == name)
     }
+
+    /// In the order that numbers them in the file.
+    pub fn compute_units(&self) -> impl Iterator<Item = (&Kernel, &ComputeUnit)> {
+        self.kernels.iter().flat_map(|kernel| kernel.compute_units.iter().map(move |unit| (kernel, unit)))
+    }
+
+    pub fn bank_index(&self, name: &str) -> Option<usize> {
+        self.banks.iter().position(|bank| bank.name == name)
+    }
 }
 
 /// The vendor's `--target`.
@@ -83,6 +92,18 @@ pub struct Kernel {
     pub code: Code,
 }
 
+impl Kernel {
+    /// Where each argument would lie among a compute unit's control registers.
+    pub fn register_offsets(&self) -> impl Iterator<Item = usize> {
+        // The first four words are control and interrupts, and a reserved word follows each argument.
+        self.arguments.iter().scan(0x10_usize, |next, argument| {
+            let offset = *next;
+            *next = next.saturating_add(argument.size.div_ceil(4).saturating_add(1).saturating_mul(4));
+            Some(offset)
+        })
+    }
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Language {
@@ -134,6 +155,13 @@ pub struct ComputeUnit {
     pub name: String,
     /// For an argument's name, the names of the [`Container::banks`] that it reaches. One left out reaches any bank.
     pub banks: BTreeMap<String, Vec<String>>,
+}
+
+impl ComputeUnit {
+    /// The address of the control registers of the unit with this place in [`Container::compute_units`].
+    pub fn base_address(index: usize) -> u64 {
+        0x180_0000 + 0x1_0000 * index as u64
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -1,0 +1,134 @@
+mod container;
+
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use kernway::DeviceKind;
+use kernway_base::{Dim, GpuLevel, Isa, display_shape};
+use kernway_module::plan::Port;
+use kernway_module::{Module, Program, Weight, plan_arena};
+use serde_json::{Value, json};
+
+use crate::model::ModelFile;
+use crate::terminal;
+
+/// One set of facts, gathered for people and for programs together.
+#[derive(Default)]
+struct Description {
+    rows: Vec<[String; 2]>,
+    json: Value,
+}
+
+pub fn inspect(name: &Path, shapes: &[(String, Vec<usize>)], json: bool) -> Result<()> {
+    let file = ModelFile::locate(name)?;
+    let is_container = container::is_container(&file.path);
+    anyhow::ensure!(
+        shapes.is_empty() || !(file.is_module || is_container),
+        "{} is already compiled; --shape needs the .onnx file",
+        name.display()
+    );
+    let description = {
+        let _spinner = terminal::spinner("reading");
+        if is_container {
+            container::describe(&file.path)
+        } else if file.is_module {
+            describe_module(&file.path)
+        } else {
+            describe_model(&file.path, shapes)
+        }
+    };
+    let description = description.with_context(|| format!("cannot inspect {}", name.display()))?;
+    if json { terminal::print_json(&description.json) } else { terminal::print(terminal::table(&description.rows, 0)) }
+}
+
+fn describe_model(path: &Path, shapes: &[(String, Vec<usize>)]) -> Result<Description> {
+    let graph = kernway_onnx::import(path, shapes)?;
+    kernway_pipeline::check(graph.clone())?;
+    let mut description = Description::default();
+    description.add("kind", "model", "ONNX model; all its operators are supported");
+    for (label, ports) in [("input", graph.inputs()), ("output", &graph.outputs)] {
+        let ports = ports.iter().map(|port| Port {
+            name: port.name.clone(),
+            dtype: graph.dtype(port.node),
+            shape: graph.shape(port.node).to_vec(),
+        });
+        description.add_ports(label, &ports.collect::<Vec<_>>(), &graph.symbols);
+    }
+    let uses = graph.use_counts();
+    let constants = graph.ids().filter(|id| uses[id.index()] > 0).filter_map(|id| graph.as_constant(id));
+    let bytes: usize = constants.map(|tensor| tensor.bytes().len()).sum();
+    description.json["weight_bytes"] = bytes.into();
+    description.rows.push(["weights".into(), size(bytes)]);
+    Ok(description)
+}
+
+fn describe_module(path: &Path) -> Result<Description> {
+    let module = Module::open(path)?;
+    module.verify_weights()?;
+    let mut description = Description::default();
+    description.add("kind", "module", "Kernway module; its plan, code and weights match their checksums");
+    if let Some(Program { plan, .. }) = module.programs().first() {
+        description.add_ports("input", &plan.inputs, &plan.symbols);
+        description.add_ports("output", &plan.outputs, &plan.symbols);
+    }
+    let mut targets: Vec<_> = module.programs().iter().map(describe_program).collect();
+    for name in module.unknown_targets() {
+        targets.push((json!({ "name": name, "runs_here": false }), format!("{name}: unknown to this version")));
+    }
+    description.add_list("target", targets);
+    Ok(description)
+}
+
+fn describe_program(Program { target, plan, code, weights }: &Program<Weight>) -> (Value, String) {
+    let weight_bytes: usize = weights.iter().map(|weight| weight.bytes().len()).sum();
+    // With free dimensions, it depends on the run.
+    let arena_bytes = plan_arena(plan, &[]).ok().map(|arena| arena.bytes);
+    let runs_here = runs_here(*target);
+    let (steps, kernels) = (plan.steps.len(), plan.kernels.len());
+    let json = json!({
+        "name": target.to_string(), "runs_here": runs_here, "steps": steps, "kernels": kernels,
+        "code_bytes": code.len(), "weight_bytes": weight_bytes, "arena_bytes": arena_bytes,
+    });
+    let arena = arena_bytes.map_or(String::new(), |bytes| format!(", {} of working memory", size(bytes)));
+    let here = if runs_here { "" } else { "; does not run on this machine" };
+    let (code, weights) = (size(code.len()), size(weight_bytes));
+    (json, format!("{target}: {steps} steps, {kernels} kernels, {code} of code, {weights} of weights{arena}{here}"))
+}
+
+fn runs_here(target: Isa) -> bool {
+    let kind = match target {
+        Isa::Cpu(_) => DeviceKind::Cpu,
+        Isa::Gpu(GpuLevel::Cuda(_)) => DeviceKind::Cuda,
+        Isa::Gpu(GpuLevel::OpenCl) => DeviceKind::OpenCl,
+    };
+    let mut runnable = kind.devices().into_iter().flatten().flat_map(|info| info.targets);
+    runnable.any(|runnable| runnable.to_string() == target.to_string())
+}
+
+impl Description {
+    fn add(&mut self, label: &str, value: &str, text: &str) {
+        self.json[label] = value.into();
+        self.rows.push([label.into(), text.into()]);
+    }
+
+    /// A row for each item, and one JSON array named by the plural of `label`.
+    fn add_list(&mut self, label: &str, items: impl IntoIterator<Item = (Value, String)>) {
+        let (values, texts): (Vec<_>, Vec<_>) = items.into_iter().unzip();
+        self.json[format!("{label}s")] = values.into();
+        self.rows.extend(texts.into_iter().map(|text| [label.into(), text]));
+    }
+
+    fn add_ports(&mut self, label: &str, ports: &[Port], symbols: &[String]) {
+        let extent = |dim: &Dim| dim.as_const().map_or_else(|| dim.named(symbols).into(), Value::from);
+        let describe = |Port { name, dtype, shape }: &Port| {
+            let json =
+                json!({ "name": name, "dtype": dtype.name(), "shape": Value::from_iter(shape.iter().map(extent)) });
+            (json, format!("{name}: {dtype} {}", display_shape(shape, symbols)))
+        };
+        self.add_list(label, ports.iter().map(describe));
+    }
+}
+
+fn size(bytes: usize) -> String {
+    indicatif::DecimalBytes(bytes as u64).to_string()
+}
