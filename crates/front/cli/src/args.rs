@@ -33,9 +33,9 @@ pub enum Command {
     Bench(TimingArgs),
     /// Time each step of a model
     Profile(TimingArgs),
-    /// Describe a model or a module, and verify all of a module
+    /// Describe a model, a module or a kernel container, and verify all of a module
     Inspect {
-        /// An .onnx file, a .kwm module or hf://OWNER/REPO[/FILE]
+        /// An .onnx file, a .kwm module, an .xclbin container or hf://OWNER/REPO[/FILE]
         file: PathBuf,
         /// Fix the shape of an input of an ONNX model. May be repeated
         #[arg(long = "shape", value_name = "NAME=1x3x224x224", value_parser = named_shape)]
