@@ -11,7 +11,8 @@ pub fn pixel(shape: &ImageShape, colour: [u32; 4]) -> Result<Vec<u8>> {
     let scaled = |channel: usize, least: f32, scale: f32| {
         (f32::from_bits(colour[channel]).clamp(least, 1.0) * scale).round_ties_even() as i32
     };
-    let packed = |bits: [u32; 3]| (0..3).fold(0, |word, at| word << bits[at] | scaled(at, 0.0, ((1 << bits[at]) - 1) as f32));
+    let packed =
+        |bits: [u32; 3]| (0..3).fold(0, |word, at| word << bits[at] | scaled(at, 0.0, ((1 << bits[at]) - 1) as f32));
     match shape.channel_type {
         CL_UNORM_SHORT_565 => return Ok((packed([5, 6, 5]) as u16).to_ne_bytes().into()),
         CL_UNORM_SHORT_555 => return Ok((packed([5, 5, 5]) as u16).to_ne_bytes().into()),

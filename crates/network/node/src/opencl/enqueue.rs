@@ -76,11 +76,23 @@ impl Queue {
                 }
                 Part::Rectangle { origin, region, pitches: [row, slice] } => {
                     let (at, size) = (origin.as_ptr(), region.as_ptr());
-                    cl.clEnqueueWriteBufferRect(queue, memory, CL_FALSE, at, ZERO, size, *row, *slice, 0, 0, from, count, list, event)
+                    cl.clEnqueueWriteBufferRect(
+                        queue, memory, CL_FALSE, at, ZERO, size, *row, *slice, 0, 0, from, count, list, event,
+                    )
                 }
-                Part::Pixels { origin, region, .. } => {
-                    cl.clEnqueueWriteImage(queue, memory, CL_FALSE, origin.as_ptr(), region.as_ptr(), 0, 0, from, count, list, event)
-                }
+                Part::Pixels { origin, region, .. } => cl.clEnqueueWriteImage(
+                    queue,
+                    memory,
+                    CL_FALSE,
+                    origin.as_ptr(),
+                    region.as_ptr(),
+                    0,
+                    0,
+                    from,
+                    count,
+                    list,
+                    event,
+                ),
             }
         })?;
         Ok((event, bytes))
@@ -98,11 +110,23 @@ impl Queue {
                 }
                 Part::Rectangle { origin, region, pitches: [row, slice] } => {
                     let (at, size) = (origin.as_ptr(), region.as_ptr());
-                    cl.clEnqueueReadBufferRect(queue, memory, CL_FALSE, at, ZERO, size, *row, *slice, 0, 0, to, count, list, event)
+                    cl.clEnqueueReadBufferRect(
+                        queue, memory, CL_FALSE, at, ZERO, size, *row, *slice, 0, 0, to, count, list, event,
+                    )
                 }
-                Part::Pixels { origin, region, .. } => {
-                    cl.clEnqueueReadImage(queue, memory, CL_FALSE, origin.as_ptr(), region.as_ptr(), 0, 0, to, count, list, event)
-                }
+                Part::Pixels { origin, region, .. } => cl.clEnqueueReadImage(
+                    queue,
+                    memory,
+                    CL_FALSE,
+                    origin.as_ptr(),
+                    region.as_ptr(),
+                    0,
+                    0,
+                    to,
+                    count,
+                    list,
+                    event,
+                ),
             }
         })?;
         Ok((event, bytes))
@@ -121,17 +145,43 @@ impl Queue {
                     Part::Rectangle { origin: to, pitches: [c, d], .. },
                 ) => {
                     let (from, to, size) = (from.as_ptr(), to.as_ptr(), region.as_ptr());
-                    cl.clEnqueueCopyBufferRect(queue, source, target, from, to, size, *a, *b, *c, *d, count, list, event)
+                    cl.clEnqueueCopyBufferRect(
+                        queue, source, target, from, to, size, *a, *b, *c, *d, count, list, event,
+                    )
                 }
-                (Part::Pixels { origin: from, region, .. }, Part::Pixels { origin: to, .. }) => {
-                    cl.clEnqueueCopyImage(queue, source, target, from.as_ptr(), to.as_ptr(), region.as_ptr(), count, list, event)
-                }
-                (Part::Pixels { origin, region, .. }, &Part::Bytes { offset, .. }) => {
-                    cl.clEnqueueCopyImageToBuffer(queue, source, target, origin.as_ptr(), region.as_ptr(), offset, count, list, event)
-                }
-                (&Part::Bytes { offset, .. }, Part::Pixels { origin, region, .. }) => {
-                    cl.clEnqueueCopyBufferToImage(queue, source, target, offset, origin.as_ptr(), region.as_ptr(), count, list, event)
-                }
+                (Part::Pixels { origin: from, region, .. }, Part::Pixels { origin: to, .. }) => cl.clEnqueueCopyImage(
+                    queue,
+                    source,
+                    target,
+                    from.as_ptr(),
+                    to.as_ptr(),
+                    region.as_ptr(),
+                    count,
+                    list,
+                    event,
+                ),
+                (Part::Pixels { origin, region, .. }, &Part::Bytes { offset, .. }) => cl.clEnqueueCopyImageToBuffer(
+                    queue,
+                    source,
+                    target,
+                    origin.as_ptr(),
+                    region.as_ptr(),
+                    offset,
+                    count,
+                    list,
+                    event,
+                ),
+                (&Part::Bytes { offset, .. }, Part::Pixels { origin, region, .. }) => cl.clEnqueueCopyBufferToImage(
+                    queue,
+                    source,
+                    target,
+                    offset,
+                    origin.as_ptr(),
+                    region.as_ptr(),
+                    count,
+                    list,
+                    event,
+                ),
                 _ => CL_INVALID_VALUE,
             }
         })
@@ -154,9 +204,16 @@ impl Queue {
                 &Part::Bytes { offset, size } => {
                     cl.clEnqueueFillBuffer(queue, memory, bytes, pattern.len(), offset, size, count, list, event)
                 }
-                Part::Pixels { origin, region, .. } => {
-                    cl.clEnqueueFillImage(queue, memory, colour.as_ptr().cast(), origin.as_ptr(), region.as_ptr(), count, list, event)
-                }
+                Part::Pixels { origin, region, .. } => cl.clEnqueueFillImage(
+                    queue,
+                    memory,
+                    colour.as_ptr().cast(),
+                    origin.as_ptr(),
+                    region.as_ptr(),
+                    count,
+                    list,
+                    event,
+                ),
                 Part::Rectangle { .. } => CL_INVALID_VALUE,
             }
         })?;
@@ -185,7 +242,9 @@ impl Queue {
         let (memory, mut pointer, mut code) = (region.memory.raw.0, null_mut(), CL_SUCCESS);
         let event = self.enqueue(&[], |cl, queue, (count, list, event)| {
             // SAFETY: the buffer is alive.
-            pointer = unsafe { cl.clEnqueueMapBuffer(queue, memory, CL_FALSE, flags, offset, size, count, list, event, &mut code) };
+            pointer = unsafe {
+                cl.clEnqueueMapBuffer(queue, memory, CL_FALSE, flags, offset, size, count, list, event, &mut code)
+            };
             code
         });
         Some(Mapping { event: event.ok()?, pointer: Raw(pointer), region: region.clone() })

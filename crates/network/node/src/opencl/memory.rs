@@ -56,7 +56,9 @@ impl Memory {
             MemoryShape::SubBuffer { offset, size, .. } => {
                 let region = cl_buffer_region { origin: offset, size };
                 // SAFETY: the parent is alive, and the region is what that type of sub-buffer takes.
-                unsafe { cl.clCreateSubBuffer(under, flags, CL_BUFFER_CREATE_TYPE_REGION, (&raw const region).cast(), error) }
+                unsafe {
+                    cl.clCreateSubBuffer(under, flags, CL_BUFFER_CREATE_TYPE_REGION, (&raw const region).cast(), error)
+                }
             }
             MemoryShape::Image { shape, .. } => create_image(&context, flags, &shape, under, error),
         })?;
@@ -64,9 +66,16 @@ impl Memory {
     }
 }
 
-fn create_image(context: &Context, flags: cl_mem_flags, shape: &ImageShape, buffer: cl_mem, error: *mut cl_int) -> cl_mem {
+fn create_image(
+    context: &Context,
+    flags: cl_mem_flags,
+    shape: &ImageShape,
+    buffer: cl_mem,
+    error: *mut cl_int,
+) -> cl_mem {
     let ImageShape { image_type, width, height, depth, .. } = *shape;
-    let format = cl_image_format { image_channel_order: shape.channel_order, image_channel_data_type: shape.channel_type };
+    let format =
+        cl_image_format { image_channel_order: shape.channel_order, image_channel_data_type: shape.channel_type };
     let description = cl_image_desc {
         image_type,
         image_width: width,
@@ -87,7 +96,9 @@ fn create_image(context: &Context, flags: cl_mem_flags, shape: &ImageShape, buff
             CL_MEM_OBJECT_IMAGE2D if buffer.is_null() => {
                 cl.clCreateImage2D(raw, flags, &format, width, height, 0, no_bytes, error)
             }
-            CL_MEM_OBJECT_IMAGE3D => cl.clCreateImage3D(raw, flags, &format, width, height, depth, 0, 0, no_bytes, error),
+            CL_MEM_OBJECT_IMAGE3D => {
+                cl.clCreateImage3D(raw, flags, &format, width, height, depth, 0, 0, no_bytes, error)
+            }
             _ => fail(CL_INVALID_IMAGE_DESCRIPTOR, &[error]),
         }
     }
@@ -104,7 +115,11 @@ impl Region {
     pub fn new(memory: Arc<Memory>, part: Part) -> Result<Region> {
         let pixel_bytes = if let Part::Pixels { pixel_bytes, .. } = part { Some(pixel_bytes) } else { None };
         let suits = pixel_bytes == memory.image.map(|shape| shape.pixel_bytes);
-        if suits && (1..=memory.size).contains(&part.packed_bytes()) { Ok(Region { memory, part }) } else { Err(CL_INVALID_VALUE) }
+        if suits && (1..=memory.size).contains(&part.packed_bytes()) {
+            Ok(Region { memory, part })
+        } else {
+            Err(CL_INVALID_VALUE)
+        }
     }
 
     pub fn size(&self) -> usize {
@@ -114,7 +129,9 @@ impl Region {
     /// The piece that starts at `start` among the packed bytes. Only a plain range is cut into several.
     pub fn piece(&self, start: usize, most: usize) -> Region {
         let part = match self.part {
-            Part::Bytes { offset, size } => Part::Bytes { offset: offset.saturating_add(start), size: most.min(size - start) },
+            Part::Bytes { offset, size } => {
+                Part::Bytes { offset: offset.saturating_add(start), size: most.min(size - start) }
+            }
             whole => whole,
         };
         Region { memory: self.memory.clone(), part }

@@ -55,7 +55,15 @@ impl Peers {
         }
     }
 
-    pub fn fetch(&self, service: &Service, id: Id, peer: Id, pull: Pull, queue: Result<Arc<Queue>>, to: Result<Region>) {
+    pub fn fetch(
+        &self,
+        service: &Service,
+        id: Id,
+        peer: Id,
+        pull: Pull,
+        queue: Result<Arc<Queue>>,
+        to: Result<Region>,
+    ) {
         // While the link is listed, its thread has yet to abandon what is expected of it.
         let links = lock(&self.0);
         let Some((sender, intakes)) = links.get(&peer).cloned() else {

@@ -36,7 +36,8 @@ impl Queue {
         let order = order & device.info.number(CL_DEVICE_QUEUE_PROPERTIES);
         let properties = order | flag(profiles, CL_QUEUE_PROFILING_ENABLE);
         // SAFETY: the context and the device are alive.
-        let raw = create(|error| unsafe { context.cl.clCreateCommandQueue(context.raw.0, device.raw.0, properties, error) })?;
+        let raw =
+            create(|error| unsafe { context.cl.clCreateCommandQueue(context.raw.0, device.raw.0, properties, error) })?;
         let maps_in_place = device.info.number(CL_DEVICE_HOST_UNIFIED_MEMORY) != 0;
         Ok(Queue { raw, context, is_in_order: order == 0, profiles, maps_in_place })
     }
@@ -47,7 +48,11 @@ impl Queue {
     }
 
     /// Makes an enqueueing call, given the driver, the queue and the call's last arguments.
-    pub fn enqueue(&self, waits: &[Event], call: impl FnOnce(&Native, cl_command_queue, Tail) -> cl_int) -> Result<Event> {
+    pub fn enqueue(
+        &self,
+        waits: &[Event],
+        call: impl FnOnce(&Native, cl_command_queue, Tail) -> cl_int,
+    ) -> Result<Event> {
         let waits: Vec<cl_event> = waits.iter().map(|event| event.raw.0).collect();
         let (cl, mut event) = (self.context.cl, null_mut());
         let list = if waits.is_empty() { null() } else { waits.as_ptr() };
@@ -68,7 +73,9 @@ impl Event {
     pub fn outcome(&self) -> Option<Result<()>> {
         let (mut status, name) = (CL_QUEUED, CL_EVENT_COMMAND_EXECUTION_STATUS);
         // SAFETY: the event is alive, and `status` has the size stated.
-        let code = unsafe { self.cl.clGetEventInfo(self.raw.0, name, size_of_val(&status), (&raw mut status).cast(), null_mut()) };
+        let code = unsafe {
+            self.cl.clGetEventInfo(self.raw.0, name, size_of_val(&status), (&raw mut status).cast(), null_mut())
+        };
         (code != CL_SUCCESS || status <= CL_COMPLETE).then(|| check(code).and(check(status)))
     }
 

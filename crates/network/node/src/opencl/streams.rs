@@ -93,7 +93,8 @@ struct Target {
 
 impl Intakes {
     pub fn expect(&self, id: Id, size: usize, queue: Result<Arc<Queue>>, region: Result<Region>) {
-        let target = |queue| Ok(Target { queue, region: region?, mapping: None, piece: Vec::new(), start: 0, last: None });
+        let target =
+            |queue| Ok(Target { queue, region: region?, mapping: None, piece: Vec::new(), start: 0, last: None });
         lock(&self.0).insert(id, Intake { size, received: 0, target: queue.and_then(target) });
     }
 
@@ -187,7 +188,9 @@ impl Target {
     fn finish(mut self, service: &Service, id: Id) {
         let (event, bytes) = match self.mapping.take() {
             Some(mapping) => (self.queue.unmap(mapping), Vec::new()),
-            None => self.write(self.region.size()).map_or_else(|code| (Err(code), Vec::new()), |(event, bytes)| (Ok(event), bytes)),
+            None => self
+                .write(self.region.size())
+                .map_or_else(|code| (Err(code), Vec::new()), |(event, bytes)| (Ok(event), bytes)),
         };
         let pending = Pending { id, event: event.map(Some), after: Vec::new(), sequel: Sequel::Report(bytes) };
         service.ledger.add(&self.queue, pending);

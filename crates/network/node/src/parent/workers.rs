@@ -121,9 +121,9 @@ impl Workers {
         let spare = self.ensure_spare()?;
         let spare = &mut self.processes[spare];
         let (address, service, tls) = (admission.peer(), admission.service(), admission.uses_tls());
-        spare.tell(&ToWorker::Client(admission), Some(socket))?;
         let (worker, label) = (spare.child.id(), Some(key.label.as_str()).filter(|label| !label.is_empty()));
         info!(client = %address, ?service, tls, key = %key.key.fingerprint(), label, worker, "connected");
+        spare.tell(&ToWorker::Client(admission), Some(socket))?;
         spare.client = Some(Client { address, key: key.key.clone() });
         Ok(())
     }

@@ -47,9 +47,8 @@ pub fn run_worker() -> io::Result<Infallible> {
     let crashes = Crashes::catch()?;
     let warming = setup.warm_up.then(|| warm_up_if_idle(&control)).flatten();
 
-    let (ToWorker::Client(admission), Some(socket)) = control.receive()? else {
-        return Err(io::Error::other("the parent sent no client"));
-    };
+    // Anything else means that the parent has gone.
+    let Ok((ToWorker::Client(admission), Some(socket))) = control.receive() else { signal_hook::low_level::exit(0) };
     let socket = TcpStream::from(socket);
     let worker = Worker::new(setup, Tally::open(tally)?, Arc::clone(&control), admission.compression());
     let _span = tracing::warn_span!("worker", client = %admission.peer()).entered();
