@@ -2,7 +2,7 @@
 
 use kernway_wire::frame::{Header, Kind};
 use kernway_wire::handshake::{self, Side, Transcript};
-use kernway_wire::{Codec, Key, decode, opencl};
+use kernway_wire::{Codec, Key, decode, modules, opencl};
 
 pub type Target = fn(&[u8]);
 
@@ -36,6 +36,8 @@ fn frames(mut data: &[u8]) {
 }
 
 fn messages(body: &[u8]) {
+    let _ = decode::<modules::ToNode>(body);
+    let _ = decode::<modules::Reply>(body);
     let _ = decode::<opencl::Request>(body);
     let _ = decode::<opencl::Report>(body);
 }

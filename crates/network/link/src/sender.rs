@@ -63,8 +63,10 @@ struct State {
     /// The batch is to go at the end of the current turn, or by the keeper.
     is_due: bool,
     ended: Option<Error>,
-    on_close: Vec<Box<dyn FnOnce(&Error) + Send>>,
+    on_close: Vec<Callback>,
 }
+
+type Callback = Box<dyn FnOnce(&Error) + Send>;
 
 pub(crate) fn open(
     channel: Channel,
@@ -253,7 +255,7 @@ impl Link {
     /// Sends what others must not wait to send. On a node, it also shows the client that we are alive.
     fn keep(&self, side: Side) {
         loop {
-            let is_idle = |state: &mut State| state.ended.is_none() && !(state.is_due && !state.is_writing());
+            let is_idle = |state: &mut State| state.ended.is_none() && (!state.is_due || state.is_writing());
             let waited = self.keeper.wait_timeout_while(lock(&self.state), HEARTBEAT_PERIOD, is_idle);
             let (mut state, period) = waited.unwrap_or_else(PoisonError::into_inner);
             if state.ended.is_some() {
