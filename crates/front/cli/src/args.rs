@@ -54,6 +54,9 @@ pub enum Command {
     },
     /// Say what works here, what is missing and how to get it
     Doctor(DoctorArgs),
+    /// Build and emulate SDx and Vitis projects
+    #[command(subcommand)]
+    Project(crate::commands::ProjectCommand),
     /// Offer this machine's devices to others
     Serve(crate::commands::ServeArgs),
     #[command(hide = true)]

@@ -25,6 +25,9 @@ use clap::Parser;
 use crate::args::{Command, CommandLine};
 
 fn main() -> ExitCode {
+    if let Some(result) = commands::stand_in() {
+        return exit_code(result);
+    }
     let result = match CommandLine::parse_from(dcld::translated_arguments()).command {
         Command::Compile { model, output } => commands::compile(&model, output.as_deref()),
         Command::Run(args) => commands::run(&args),
@@ -36,6 +39,7 @@ fn main() -> ExitCode {
         Command::Serve(args) => commands::serve(args),
         Command::Worker(args) => commands::worker(&args),
         Command::Key(args) => commands::key(args),
+        Command::Project(command) => return exit_code(commands::project(command)),
         Command::Exec(args) => return exit_code(commands::exec(args)),
         Command::Icd(command) => commands::icd(&command),
     };

@@ -51,6 +51,12 @@ pub fn table<const N: usize>(rows: &[[String; N]], numeric: usize) -> String {
     rows.iter().map(line).collect()
 }
 
+/// Progress, and other programs' messages, with no label.
+pub fn log(text: &str) {
+    let lines: String = text.lines().map(|line| escaped_but_tabs(line) + "\n").collect();
+    let _ = io::stderr().write_all(lines.as_bytes());
+}
+
 pub fn note(text: impl Display) {
     tell("note", &text.to_string());
 }

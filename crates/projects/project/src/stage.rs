@@ -1,0 +1,217 @@
+//! Where a built program starts, and with what arguments.
+//!
+//! Hosts open data and containers by relative paths and write results beside them, so a program starts in a folder of
+//! its own, among copies of the project's data.
+
+use std::collections::BTreeSet;
+use std::ffi::OsString;
+use std::os::unix::fs::symlink;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::{fs, io};
+
+use crate::error::{Place, Result, cannot};
+use crate::model::{Configuration, Project};
+use crate::paths;
+use crate::plan::Plan;
+use crate::sources::{HostSources, SOURCE_EXTENSIONS, is_build_output};
+use crate::text::{self, Text};
+
+/// An entry of the project's folder with more than this is linked to, not copied.
+const MAX_COPIED_BYTES: u64 = 256 << 20;
+const MAX_COPIED_FILES: usize = 2000;
+
+const NOT_DATA: [&str; 11] = ["h", "hh", "hpp", "o", "xo", "xclbin", "sdx", "prj", "sprj", "exe", "elf"];
+
+/// The keys under `[Debug]` that turn the vendor's tracing on.
+const TRACE_KEYS: &str = "profile timeline_trace data_transfer_trace device_trace device_profile device_counters \
+    opencl_trace opencl_summary native_xrt_trace xrt_trace lop_trace";
+
+/// The folder that a program starts in.
+pub struct Stage {
+    pub folder: PathBuf,
+    /// The setting or file that asks for a trace.
+    pub trace_reason: Option<String>,
+    staged: BTreeSet<PathBuf>,
+}
+
+impl Project {
+    /// `arguments` are the user's, and take the place of the project's.
+    pub fn stage(
+        &self,
+        configuration: &Configuration,
+        plan: &Plan,
+        arguments: &[OsString],
+    ) -> Result<(Command, Stage)> {
+        let program = plan.program.as_ref().ok_or_else(|| {
+            Place::whole(&self.file).error("the project has kernels but no host program\nopen its system project")
+        })?;
+        let sources = HostSources::find(self, configuration)?;
+        let folder = plan.folder.join("run");
+        let staged = self.fill(&folder, &sources.folder, &plan.containers).map_err(cannot("fill", &folder))?;
+
+        let arguments: Vec<OsString> = match &configuration.host.arguments {
+            _ if !arguments.is_empty() => {
+                arguments.iter().map(|argument| as_the_user_meant(argument, &folder)).collect()
+            }
+            Some(own) => own.iter().map(|it| built_container(it, plan).map_or(it.into(), OsString::from)).collect(),
+            None => usual_arguments(&sources, plan),
+        };
+        let strings = sources.scans().flat_map(|scan| &scan.strings).map(String::as_str);
+        strings.chain(arguments.iter().filter_map(|it| it.to_str())).for_each(|path| link_above(path, &folder));
+
+        let mut command = Command::new(program);
+        command.args(arguments).current_dir(&folder).env("PWD", &folder);
+        if self.kind.has_containers() {
+            command.env("XCL_EMULATION_MODE", "sw_emu").env("XCL_BINDIR", &plan.folder);
+        }
+        let ini = trace_file(&folder)?.map(|file| paths::file_name(&file).to_owned());
+        let trace_reason = configuration.trace_setting().map(str::to_owned).or(ini);
+        Ok((command, Stage { folder, trace_reason, staged }))
+    }
+
+    /// Gives `folder` the containers, the data in `home`, and that in its `src`. What an earlier call put there and
+    /// this one does not is removed; what the program wrote stays.
+    fn fill(&self, folder: &Path, home: &Path, containers: &[PathBuf]) -> io::Result<BTreeSet<PathBuf>> {
+        let mut wanted: Vec<(PathBuf, PathBuf, bool)> = Vec::new();
+        let mut taken = BTreeSet::new();
+        let data = [paths::entries(home), paths::entries(&paths::join_ignoring_case(home, "src"))].concat();
+        for entry in containers.iter().chain(data.iter().filter(|entry| !folder.starts_with(entry))) {
+            let Some(name) = entry.file_name().filter(|name| taken.insert(name.to_owned())) else { continue };
+            match self.data_files(entry).filter(|_| !containers.contains(entry)) {
+                Some(files) => wanted.extend(files.into_iter().map(|(from, to)| (from, folder.join(to), true))),
+                None => wanted.push((entry.clone(), folder.join(name), false)),
+            }
+        }
+
+        fs::create_dir_all(folder)?;
+        let list = folder.with_file_name(".stamps").join("staged");
+        let earlier: BTreeSet<PathBuf> =
+            serde_json::from_slice(&fs::read(&list).unwrap_or_default()).unwrap_or_default();
+        let staged: BTreeSet<_> = wanted.iter().map(|(_, to, _)| to.clone()).collect();
+        // A list from before the project was copied names files of the original.
+        for stale in earlier.difference(&staged).filter(|stale| stale.starts_with(folder)) {
+            let _ = fs::remove_file(stale);
+        }
+        for (from, to, copies) in &wanted {
+            if *copies { copy_if_changed(from, to)? } else { link(from, to)? }
+        }
+        fs::write(list, serde_json::to_vec(&staged).unwrap_or_default())?;
+        Ok(staged)
+    }
+
+    /// The data files and empty folders at `entry`, each with its path from beside `entry`. `None` if they are too many.
+    fn data_files(&self, entry: &Path) -> Option<Vec<(PathBuf, PathBuf)>> {
+        let (mut pending, mut files, mut bytes) = (vec![entry.to_owned()], Vec::new(), 0);
+        for _ in 0..MAX_COPIED_FILES {
+            let Some(path) = pending.pop() else { return (bytes <= MAX_COPIED_BYTES).then_some(files) };
+            let is_code = paths::has_extension(&path, &SOURCE_EXTENSIONS) || paths::has_extension(&path, &NOT_DATA);
+            let Some(metadata) = fs::metadata(&path).ok().filter(|_| !is_build_output(self, &path)) else { continue };
+            let inside = paths::entries(&path);
+            if metadata.is_dir() && inside.is_empty() || metadata.is_file() && !is_code {
+                bytes += metadata.len();
+                files.push((path.clone(), path.strip_prefix(entry.parent()?).ok()?.to_owned()));
+            }
+            pending.extend(inside);
+        }
+        None
+    }
+}
+
+impl Stage {
+    /// The names in the program's folder that Kernway did not put there.
+    pub fn results(&self) -> Vec<String> {
+        let is_new = |entry: &PathBuf| !self.staged.iter().any(|staged| staged.starts_with(entry)) && entry.is_file();
+        paths::entries(&self.folder).into_iter().filter(is_new).map(|it| paths::file_name(&it).to_owned()).collect()
+    }
+}
+
+fn copy_if_changed(from: &Path, to: &Path) -> io::Result<()> {
+    let original = fs::metadata(from)?;
+    if original.is_dir() {
+        return fs::create_dir_all(to);
+    }
+    let state = |metadata: &fs::Metadata| (metadata.len(), metadata.modified().ok());
+    if fs::symlink_metadata(to).is_ok_and(|copy| state(&copy) == state(&original)) {
+        return Ok(());
+    }
+    to.parent().map_or(Ok(()), fs::create_dir_all)?;
+    // It may be a link, which copying would write through.
+    let _ = fs::remove_file(to);
+    fs::copy(from, to)?;
+    fs::File::open(to)?.set_modified(original.modified()?)
+}
+
+fn link(target: &Path, name: &Path) -> io::Result<()> {
+    if fs::read_link(name).is_ok_and(|existing| existing == target) {
+        return Ok(());
+    }
+    let _ = fs::remove_file(name).or_else(|_| fs::remove_dir_all(name));
+    symlink(target, name)
+}
+
+/// The vendor's IDE starts programs one or two folders below the project's, so `../../src/in.txt` must be there too.
+fn link_above(path: &str, folder: &Path) {
+    let inside = path.trim_start_matches("../");
+    let (levels, name) = ((path.len() - inside.len()) / 3, inside.split('/').next().unwrap_or_default());
+    let above = folder.ancestors().nth(levels).filter(|above| levels == 1 || levels == 2 && is_ours(above));
+    if let Some(above) = above.map(|above| above.join(name))
+        && folder.join(name).exists()
+        && (above.is_symlink() || !above.exists())
+    {
+        // Without the link, the program reports the missing file itself.
+        let _ = link(&folder.join(name), &above);
+    }
+}
+
+fn is_ours(folder: &Path) -> bool {
+    paths::file_name(folder) == paths::BUILD_FOLDER
+}
+
+/// A relative path that names a file only from the user's own folder is made absolute.
+fn as_the_user_meant(argument: &OsString, folder: &Path) -> OsString {
+    let path = Path::new(argument);
+    let is_users = path.is_file() || path.is_dir() && argument.as_encoded_bytes().contains(&b'/');
+    let in_a_new_file = path.parent().is_some_and(|parent| parent.is_dir() && !folder.join(parent).is_dir());
+    let absolute =
+        std::path::absolute(path).ok().filter(|_| is_users && !is_staged_copy(path, folder) || in_a_new_file);
+    absolute.map_or_else(|| argument.clone(), OsString::from)
+}
+
+fn is_staged_copy(path: &Path, folder: &Path) -> bool {
+    let state = |path: &Path| fs::metadata(path).ok().map(|it| (it.len(), it.modified().ok()));
+    state(path) == state(&folder.join(path))
+}
+
+fn built_container<'a>(path: &str, plan: &'a Plan) -> Option<&'a PathBuf> {
+    let name = path.rsplit(['/', '\\']).next()?;
+    plan.containers.iter().find(|container| paths::file_name(container).eq_ignore_ascii_case(name))
+}
+
+/// The vendor's IDE passes the containers. A host that finds them itself may take other things as arguments.
+fn usual_arguments(sources: &HostSources, plan: &Plan) -> Vec<OsString> {
+    let main = sources.files.iter().map(|(_, scan)| scan).find(|scan| scan.main.is_some()).cloned().unwrap_or_default();
+    let has_string = |wanted: &str| main.strings.iter().any(|string| string == wanted);
+    let uses_helper = ["find_binary_file", "xcl_import_binary"].iter().any(|helper| main.names.contains(*helper));
+    let names_one = main.strings.iter().any(|it| !it.contains(' ') && built_container(it, plan).is_some());
+    let containers = plan.containers.iter().map(OsString::from);
+    if has_string("--xclbin_file") {
+        containers.take(1).flat_map(|container| ["--xclbin_file".into(), container]).collect()
+    } else if uses_helper || names_one && !main.names.contains("argc") {
+        Vec::new()
+    } else {
+        containers.collect()
+    }
+}
+
+/// The `xrt.ini` or `sdaccel.ini` in `folder`, if it asks for a trace.
+pub fn trace_file(folder: &Path) -> Result<Option<PathBuf>> {
+    let files = ["xrt.ini", "sdaccel.ini"].map(|name| paths::join_ignoring_case(folder, name));
+    let Some(file) = files.into_iter().find(|file| file.is_file()) else { return Ok(None) };
+    let turns_on = |entry: &text::Entry| {
+        let value = entry.value.unwrap_or_default().split(';').next().unwrap_or_default().trim().trim_matches('"');
+        let is_off = ["", "false", "off", "0"].iter().any(|off| value.eq_ignore_ascii_case(off));
+        entry.section == "debug" && TRACE_KEYS.split_whitespace().any(|key| key == entry.key) && !is_off
+    };
+    Ok(text::ini_entries(&Text::read(&file)?.content).iter().any(turns_on).then_some(file))
+}
