@@ -13,7 +13,7 @@ mod system;
 
 use std::process::{Command, ExitCode};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
 use crate::shell::{cargo, output_of, root, run};
 
@@ -22,7 +22,7 @@ usage: cargo xtask TASK
 
   setup            install what tests and lints need: Python packages under target/, PoCL and some Debian packages
   test [ARGS]      set up, then run every test; ARGS go to cargo test
-  lint             rustfmt, clippy, ruff and mypy
+  lint             rustfmt, clippy, ruff and mypy, and a check of the build without the compiler
   bench [ARGS]     measure speed beside ONNX Runtime and OpenVINO; see bench/README.md
   fuzz NAME SECS   run a fuzz target: frames or 842
   peak THREADS     measure this machine's f32 multiply-add peak, in GFLOP/s
@@ -94,5 +94,14 @@ fn lint() -> Result<()> {
     let list = ["ls-files", "--cached", "--others", "--exclude-standard", "*.py", ":!*/tests/*"];
     let sources = output_of(Command::new("git").current_dir(root()).args(list))?;
     module(&["mypy"].into_iter().chain(sources.lines()).collect::<Vec<_>>())?;
-    run(&mut cargo(&["clippy", "--workspace", "--all-targets", "--locked", "--", "-D", "warnings"]))
+    run(&mut cargo(&["clippy", "--workspace", "--all-targets", "--locked", "--", "-D", "warnings"]))?;
+    lint_small_build()
+}
+
+/// The build for small boards must compile, and must hold no part of the compiler.
+fn lint_small_build() -> Result<()> {
+    run(&mut cargo(&["clippy", "--no-default-features", "--locked", "--", "-D", "warnings"]))?;
+    let crates = output_of(&mut cargo(&["tree", "--no-default-features", "--locked", "--edges", "normal"]))?;
+    ensure!(!crates.contains("crates/compiler/"), "the build without the feature `compiler` uses it:\n{crates}");
+    Ok(())
 }

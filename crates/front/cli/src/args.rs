@@ -1,13 +1,8 @@
 //! The command line. Scripts depend on it: add to it, and keep what is here.
 
-use std::num::NonZeroUsize;
-use std::path::PathBuf;
-use std::time::Duration;
+use clap::{Parser, Subcommand};
 
-use clap::{Args, Parser, Subcommand};
-use kernway::{Library, Precision, Stage, Target};
-
-use crate::device_args::{DeviceName, NetworkArgs};
+use crate::device_args::NetworkArgs;
 
 /// Compile ONNX models to native code, and run them.
 #[derive(Parser)]
@@ -19,31 +14,9 @@ pub struct CommandLine {
 
 #[derive(Subcommand)]
 pub enum Command {
-    /// Compile a model to a module file
-    Compile {
-        #[command(flatten)]
-        model: ModelArgs,
-        /// The module to write
-        #[arg(short, long, value_name = "OUT.kwm", required_unless_present = "emit")]
-        output: Option<PathBuf>,
-    },
-    /// Run a model once, and print or save its outputs
-    Run(RunArgs),
-    /// Time a model
-    Bench(TimingArgs),
-    /// Time each step of a model
-    Profile(TimingArgs),
-    /// Describe a model, a module or a kernel container, and verify all of a module
-    Inspect {
-        /// An .onnx file, a .kwm module, an .xclbin container or hf://OWNER/REPO[/FILE]
-        file: PathBuf,
-        /// Fix the shape of an input of an ONNX model. May be repeated
-        #[arg(long = "shape", value_name = "NAME=1x3x224x224", value_parser = named_shape)]
-        shapes: Vec<(String, Vec<usize>)>,
-        /// Print one JSON object
-        #[arg(long)]
-        json: bool,
-    },
+    #[cfg(feature = "compiler")]
+    #[command(flatten)]
+    Model(Box<crate::models::ModelCommand>),
     /// List the devices that can run a model, here and on nodes
     Devices {
         #[command(flatten)]
@@ -52,8 +25,6 @@ pub enum Command {
         #[arg(long)]
         json: bool,
     },
-    /// Say what works here, what is missing and how to get it
-    Doctor(DoctorArgs),
     /// Build and emulate SDx and Vitis projects
     #[command(subcommand)]
     Project(crate::commands::ProjectCommand),
@@ -68,91 +39,4 @@ pub enum Command {
     /// Register Kernway's OpenCL driver with this machine's OpenCL loader, or remove it
     #[command(subcommand)]
     Icd(crate::commands::IcdCommand),
-}
-
-#[derive(Args)]
-pub struct DoctorArgs {
-    /// Also check every kind of kernel on this device against the reference interpreter
-    #[arg(long, value_name = "D")]
-    pub device: Option<DeviceName>,
-    /// Check only this precision [default: all that the device has]
-    #[arg(long, value_name = "P", requires = "device")]
-    pub precision: Option<Precision>,
-    /// Check with these outside libraries, as when compiling
-    #[arg(long = "libs", value_name = "L,L", value_delimiter = ',', requires = "device")]
-    pub libraries: Vec<Library>,
-    /// Check only the cases whose names start with this. May be repeated
-    #[arg(long = "case", value_name = "NAME", requires = "device")]
-    pub cases: Vec<String>,
-    #[command(flatten)]
-    pub network: NetworkArgs,
-}
-
-#[derive(Args)]
-pub struct ModelArgs {
-    /// An .onnx file, a .kwm module or hf://OWNER/REPO[/FILE]
-    pub model: PathBuf,
-    /// cpu, cuda:N or opencl:N, here or after HOST[:PORT]/; or any/cpu, any/cuda or any/opencl, the least busy among
-    /// --nodes. Without --target, it decides what is compiled
-    #[arg(long, value_name = "D", default_value = "cpu")]
-    pub device: DeviceName,
-    /// cpu (this machine), x86-64, x86-64-v3, x86-64-v4, cuda:sm_NN or opencl. Repeat it for a module that picks at load
-    #[arg(long = "target", value_name = "T")]
-    pub targets: Vec<Target>,
-    /// Fix the shape of an input. May be repeated
-    #[arg(long = "shape", value_name = "NAME=1x3x224x224", value_parser = named_shape)]
-    pub shapes: Vec<(String, Vec<usize>)>,
-    /// Arrays named as the model's inputs, which also fix their shapes. May be repeated
-    #[arg(long, value_name = "IN.npz|NAME=FILE.npy")]
-    pub inputs: Vec<PathBuf>,
-    /// f32, or on cuda:sm_80 and later tf32, f16 or bf16: what products, convolutions and attention read
-    #[arg(long, value_name = "P", default_value = "f32")]
-    pub precision: Precision,
-    /// On CUDA, hand matrix products to cublas and convolutions to cudnn
-    #[arg(long = "libs", value_name = "L,L", value_delimiter = ',')]
-    pub libraries: Vec<Library>,
-    /// Print the compiler's state at a stage: graph, optimized, packed, plan, kir; llvm or asm; source or ptx
-    #[arg(long, value_name = "STAGE")]
-    pub emit: Option<Stage>,
-    /// Neither read nor write the compile cache
-    #[arg(long)]
-    pub no_cache: bool,
-    #[command(flatten)]
-    pub network: NetworkArgs,
-}
-
-#[derive(Args)]
-pub struct RunArgs {
-    #[command(flatten)]
-    pub model: ModelArgs,
-    /// [default: the cores that this process, or the node, may use]
-    #[arg(long, value_name = "N")]
-    pub threads: Option<NonZeroUsize>,
-    /// Save the outputs as arrays
-    #[arg(short, long, value_name = "OUT.npz")]
-    pub output: Option<PathBuf>,
-}
-
-#[derive(Args)]
-pub struct TimingArgs {
-    #[command(flatten)]
-    pub run: RunArgs,
-    /// How long to keep running, after a warm-up
-    #[arg(long, value_name = "S", default_value = "2", value_parser = seconds)]
-    pub seconds: Duration,
-    /// Print one JSON object
-    #[arg(long)]
-    pub json: bool,
-}
-
-/// Nothing after the `=` is the shape of a scalar.
-fn named_shape(text: &str) -> Result<(String, Vec<usize>), String> {
-    let (name, extents) = text.rsplit_once('=').ok_or("write it as NAME=1x3x224x224")?;
-    let extents = extents.split('x').filter(|_| !extents.is_empty());
-    let shape = extents.map(|extent| extent.parse().map_err(|_| format!("{extent:?} is not a size")));
-    Ok((name.to_owned(), shape.collect::<Result<_, _>>()?))
-}
-
-fn seconds(text: &str) -> Result<Duration, &'static str> {
-    text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok()).ok_or("give seconds, such as 0.5")
 }

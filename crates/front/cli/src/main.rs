@@ -2,19 +2,16 @@
 //!
 //! It must not know how a model is compiled or run. Inner crates are used only to describe files and to
 //! describe and test this machine.
+#![cfg_attr(not(feature = "compiler"), allow(dead_code, reason = "some helpers serve only `models`"))]
 
 mod args;
-mod arrays;
-mod cache;
 mod commands;
 mod dcld;
 mod device_args;
-mod hub;
 mod launch;
 mod link_args;
-mod memory;
-mod model;
-mod suite;
+#[cfg(feature = "compiler")]
+mod models;
 mod terminal;
 mod trace;
 
@@ -29,13 +26,9 @@ fn main() -> ExitCode {
         return exit_code(result);
     }
     let result = match CommandLine::parse_from(dcld::translated_arguments()).command {
-        Command::Compile { model, output } => commands::compile(&model, output.as_deref()),
-        Command::Run(args) => commands::run(&args),
-        Command::Bench(args) => commands::bench(&args),
-        Command::Profile(args) => commands::profile(&args),
-        Command::Inspect { file, shapes, json } => commands::inspect(&file, &shapes, json),
+        #[cfg(feature = "compiler")]
+        Command::Model(command) => models::carry_out(*command),
         Command::Devices { network, json } => commands::devices(&network, json),
-        Command::Doctor(args) => commands::doctor(&args),
         Command::Serve(args) => commands::serve(args),
         Command::Worker(args) => commands::worker(&args),
         Command::Key(args) => commands::key(args),

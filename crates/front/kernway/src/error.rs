@@ -49,30 +49,6 @@ impl Error {
 
     // These are not `From`, which would make the inner crates' errors part of this crate's interface.
 
-    pub(crate) fn from_import(error: kernway_onnx::Error) -> Error {
-        use kernway_onnx::Error::*;
-        let kind = match &error {
-            Read { .. } => ErrorKind::Io,
-            Opset { .. } | Unsupported { .. } => ErrorKind::Unsupported,
-            InputShape(_) => ErrorKind::InvalidInput,
-            Node { cause, .. } => graph_kind(cause),
-            _ => ErrorKind::InvalidModel,
-        };
-        Error::new(kind, error)
-    }
-
-    pub(crate) fn from_pipeline(error: kernway_pipeline::Error) -> Error {
-        use kernway_emit::Error::*;
-        let kind = match &error {
-            kernway_pipeline::Error::Graph(error) => graph_kind(error),
-            kernway_pipeline::Error::Emit(NoLlvm { .. } | NoNvrtc { .. }) => ErrorKind::Unavailable,
-            kernway_pipeline::Error::Emit(NoArchitecture { .. }) => ErrorKind::Unsupported,
-            kernway_pipeline::Error::NoSuchStage { .. } => ErrorKind::Unsupported,
-            _ => ErrorKind::Internal,
-        };
-        Error::new(kind, error)
-    }
-
     pub(crate) fn from_module(error: kernway_module::Error) -> Error {
         use kernway_module::Error::*;
         let kind = match error {
@@ -105,14 +81,6 @@ fn class_kind(class: ErrorClass) -> ErrorKind {
         ErrorClass::Limit => ErrorKind::Limit,
         ErrorClass::Unavailable => ErrorKind::Unavailable,
         ErrorClass::Internal => ErrorKind::Internal,
-    }
-}
-
-fn graph_kind(error: &kernway_graph::Error) -> ErrorKind {
-    match error {
-        kernway_graph::Error::Invalid(_) => ErrorKind::InvalidModel,
-        kernway_graph::Error::Unsupported(_) => ErrorKind::Unsupported,
-        kernway_graph::Error::Limit(_) => ErrorKind::Limit,
     }
 }
 

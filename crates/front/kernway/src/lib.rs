@@ -18,10 +18,13 @@
 //! # }
 //! ```
 //!
+//! Without the default feature `compiler` there is no `Compiler`, and modules still load and run.
+//!
 //! This crate owns the names that stay compatible from release to release, and no type of the compiler or the runtime
 //! shows through it. It knows nothing of terminals, caches or downloads.
 #![warn(missing_docs)]
 
+#[cfg(feature = "compiler")]
 mod compiler;
 mod device;
 mod device_tensor;
@@ -33,8 +36,8 @@ mod outputs;
 mod pool;
 mod port;
 mod session;
-mod targets;
 
+#[cfg(feature = "compiler")]
 pub use compiler::Compiler;
 pub use device::{Device, DeviceInfo, DeviceKind, Limits, RemoteDevice};
 pub use device_tensor::DeviceTensor;

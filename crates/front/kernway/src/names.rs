@@ -173,39 +173,3 @@ impl Target {
         }
     }
 }
-
-impl Precision {
-    pub(crate) fn resolve(self) -> kernway_base::Precision {
-        match self {
-            Precision::F32 => kernway_base::Precision::F32,
-            Precision::Tf32 => kernway_base::Precision::Tf32,
-            Precision::F16 => kernway_base::Precision::F16,
-            Precision::Bf16 => kernway_base::Precision::Bf16,
-        }
-    }
-}
-
-impl Library {
-    pub(crate) fn resolve(self) -> kernway_base::Library {
-        match self {
-            Library::Cublas => kernway_base::Library::Cublas,
-            Library::Cudnn => kernway_base::Library::Cudnn,
-        }
-    }
-}
-
-impl Stage {
-    pub(crate) fn resolve(self) -> kernway_pipeline::Stage {
-        match self {
-            Stage::Graph => kernway_pipeline::Stage::Graph,
-            Stage::Optimized => kernway_pipeline::Stage::Optimized,
-            Stage::Packed => kernway_pipeline::Stage::Packed,
-            Stage::Plan => kernway_pipeline::Stage::Plan,
-            Stage::Kir => kernway_pipeline::Stage::Kir,
-            Stage::Llvm => kernway_pipeline::Stage::Llvm,
-            Stage::Asm => kernway_pipeline::Stage::Asm,
-            Stage::Source => kernway_pipeline::Stage::Source,
-            Stage::Ptx => kernway_pipeline::Stage::Ptx,
-        }
-    }
-}

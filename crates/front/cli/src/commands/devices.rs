@@ -22,7 +22,7 @@ pub fn devices(network: &NetworkArgs, json: bool) -> Result<()> {
     terminal::print(terminal::table(&rows, 0))
 }
 
-pub(super) fn summary(DeviceInfo { description, targets, memory_bytes, limits, load, .. }: &DeviceInfo) -> String {
+pub fn summary(DeviceInfo { description, targets, memory_bytes, limits, load, .. }: &DeviceInfo) -> String {
     let target = targets.first().map_or("too old for Kernway's code".into(), ToString::to_string);
     let sizes = match *limits {
         Limits::Cpu { threads, l1_bytes, l2_bytes, .. } => {

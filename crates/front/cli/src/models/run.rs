@@ -7,9 +7,9 @@ use anyhow::{Context, Result, ensure};
 use kernway::{Device, LoadOptions, Module, Outputs, Session};
 use kernway_module::{Durability, write_atomically};
 
-use crate::args::RunArgs;
-use crate::arrays::{self, Arrays, npz, seeded};
-use crate::model::Model;
+use super::args::RunArgs;
+use super::arrays::{self, Arrays, npz, seeded};
+use super::model::Model;
 use crate::terminal;
 
 const VALUES_SHOWN: usize = 10;

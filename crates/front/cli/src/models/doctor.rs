@@ -8,11 +8,12 @@ use kernway::{Compiler, Device, DeviceKind, LoadOptions};
 use kernway_base::{Libraries, Library};
 use kernway_drivers::cuda;
 
-use super::devices::summary;
-use crate::args::DoctorArgs;
-use crate::arrays::npz;
-use crate::cache::Cache;
-use crate::{suite, terminal};
+use super::args::DoctorArgs;
+use super::arrays::npz;
+use super::cache::Cache;
+use super::suite;
+use crate::commands::devices::summary;
+use crate::terminal;
 
 const TRIAL_MODEL: &[u8] = include_bytes!("../../../../../examples/digits/digits.onnx");
 const TRIAL_INPUTS: &[u8] = include_bytes!("../../../../../examples/digits/zero_to_nine.npz");
@@ -30,7 +31,7 @@ pub fn doctor(args: &DoctorArgs) -> Result<()> {
         ("cuda", describe_gpus(DeviceKind::Cuda), needed_if(is_local_cuda)),
         ("nvrtc", describe_nvrtc(), needed_if(device.kind() == DeviceKind::Cuda)),
         ("opencl", describe_gpus(DeviceKind::OpenCl), needed_if(matches!(device, Device::OpenCl(_)))),
-        ("driver", super::icd::describe_driver(), "optional"),
+        ("driver", crate::commands::icd::describe_driver(), "optional"),
         ("cache", describe_cache(), "warning"),
     ];
     let node = matches!(device, Device::Remote(_)).then(|| describe_device(&device));

@@ -52,7 +52,7 @@ struct Repository {
 impl Repository {
     fn new(name: &str) -> Result<Repository> {
         let setting = |name| env::var(name).ok().filter(|value| !value.is_empty());
-        let home = setting("HF_HOME").map(PathBuf::from).or_else(|| Some(crate::cache::home()?.join("huggingface")));
+        let home = setting("HF_HOME").map(PathBuf::from).or_else(|| Some(super::cache::home()?.join("huggingface")));
         let cache =
             hf_hub::Cache::new(home.context("there is no home folder to download to; set HF_HOME")?.join("hub"));
         #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but builds in seconds with any C compiler")]

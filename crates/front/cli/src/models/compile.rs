@@ -2,8 +2,8 @@ use std::path::Path;
 
 use anyhow::Result;
 
-use crate::args::ModelArgs;
-use crate::model::Model;
+use super::args::ModelArgs;
+use super::model::Model;
 use crate::terminal;
 
 pub fn compile(args: &ModelArgs, output: Option<&Path>) -> Result<()> {

@@ -8,10 +8,11 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use kernway::{Compiler, Device, Module, Precision, Stage};
 
-use crate::args::ModelArgs;
-use crate::arrays::{self, Arrays};
-use crate::cache::{Cache, Key};
-use crate::{hub, terminal};
+use super::args::ModelArgs;
+use super::arrays::{self, Arrays};
+use super::cache::{Cache, Key};
+use super::hub;
+use crate::terminal;
 
 /// A local file that holds a model or a module.
 pub struct ModelFile {

@@ -13,8 +13,8 @@ use anyhow::{Context, Result, ensure};
 use kernway::{Device, Limits, Module, Target};
 use kernway_drivers::cpu;
 
-use crate::args::ModelArgs;
-use crate::model::OpenedModule;
+use super::args::ModelArgs;
+use super::model::OpenedModule;
 use crate::terminal;
 
 const LIMIT_VARIABLE: &str = "KERNWAY_CACHE_MB";

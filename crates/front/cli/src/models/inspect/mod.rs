@@ -9,7 +9,7 @@ use kernway_module::plan::Port;
 use kernway_module::{Module, Program, Weight, plan_arena};
 use serde_json::{Value, json};
 
-use crate::model::ModelFile;
+use crate::models::model::ModelFile;
 use crate::terminal;
 
 /// One set of facts, gathered for people and for programs together.

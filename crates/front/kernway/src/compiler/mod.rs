@@ -1,10 +1,13 @@
+mod conversions;
+mod targets;
+
 use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
 
 use kernway_graph::Graph;
 
-use crate::{Device, Error, Library, Module, Precision, Result, Stage, Target, targets};
+use crate::{Device, Error, Library, Module, Precision, Result, Stage, Target};
 
 type Progress = Arc<dyn Fn(&str) + Send + Sync>;
 

@@ -8,7 +8,7 @@ use kernway_pipeline::{Cpu, Gpu, Target as Resolved, avoids_wgmma};
 use crate::{Device, Error, ErrorKind, Library, Precision, Result, Target};
 
 /// One for each program of the module. With no `targets`, the device decides.
-pub(crate) fn resolve(targets: &[Target], device: &Device, precision: Precision) -> Result<Vec<Resolved>> {
+pub(super) fn resolve(targets: &[Target], device: &Device, precision: Precision) -> Result<Vec<Resolved>> {
     // This machine's CPU is asked only if a target needs it, so that any machine can compile for a GPU.
     let hardware = if *device == Device::Cpu { None } else { Some(device.describe()?.0.hardware) };
     let sized = |info: &GpuInfo| Gpu {
@@ -47,7 +47,7 @@ pub(crate) fn resolve(targets: &[Target], device: &Device, precision: Precision)
     Ok(resolved)
 }
 
-pub(crate) fn add_libraries(target: &mut Resolved, libraries: &[Library]) -> Result<()> {
+pub(super) fn add_libraries(target: &mut Resolved, libraries: &[Library]) -> Result<()> {
     let (isa, libraries) = (target.isa(), libraries.iter().map(|library| library.resolve()).collect::<Libraries>());
     libraries.check_target(isa).map_err(|refusal| Error::new(ErrorKind::Unsupported, refusal))?;
     if let Resolved::Gpu(gpu) = target {

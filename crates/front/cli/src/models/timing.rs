@@ -6,10 +6,11 @@ use anyhow::{Context, Result};
 use kernway::{Device, Outputs, StepProfile};
 use serde_json::json;
 
+use super::args::TimingArgs;
+use super::memory;
+use super::model::Origin;
 use super::run;
-use crate::args::TimingArgs;
-use crate::model::Origin;
-use crate::{memory, terminal};
+use crate::terminal;
 
 const MIN_RUNS: usize = 5;
 /// The list of times counts towards the memory that is reported, so a tiny model ends early.

@@ -1,0 +1,48 @@
+//! The commands that take a model, and all that only they use. A build without the feature `compiler` leaves it out.
+
+mod args;
+mod arrays;
+mod cache;
+mod compile;
+mod doctor;
+mod hub;
+mod inspect;
+mod memory;
+mod model;
+mod run;
+mod suite;
+mod timing;
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, ensure};
+
+pub use self::args::ModelCommand;
+
+pub fn carry_out(command: ModelCommand) -> Result<()> {
+    match command {
+        ModelCommand::Compile { model, output } => compile::compile(&model, output.as_deref()),
+        ModelCommand::Run(args) => run::run(&args),
+        ModelCommand::Bench(args) => timing::bench(&args),
+        ModelCommand::Profile(args) => timing::profile(&args),
+        ModelCommand::Inspect { file, shapes, json } => inspect::inspect(&file, &shapes, json),
+        ModelCommand::Doctor(args) => doctor::doctor(&args),
+    }
+}
+
+/// A slip of the hand must not replace a file with what was made from it.
+fn refuse_to_overwrite(model: &Path, inputs: &[PathBuf], output: &Path) -> Result<()> {
+    let Ok(existing) = fs::canonicalize(output) else { return Ok(()) };
+    let refuse = |source: &Path, what: &str| {
+        let same = fs::canonicalize(source).is_ok_and(|source| source == existing);
+        ensure!(!same, "the output {} is {what}; name another file", output.display());
+        Ok(())
+    };
+    refuse(model, "the model itself")?;
+    // A file that is no ONNX model has no external data.
+    for location in kernway_onnx::external_files(model).unwrap_or_default() {
+        refuse(&model.with_file_name(location), "the model's external data")?;
+    }
+    inputs.iter().try_for_each(|source| refuse(arrays::file_of(source), "an input file"))
+}
