@@ -1,4 +1,4 @@
-//! Gets the peers, the models and a release build ready, and hands over to `bench/measure.py`.
+//! Gets the peers, the models and a release build ready, and hands over to `bench/measure.py` or `bench/remote.py`.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -23,6 +23,9 @@ pub fn bench(arguments: &[&str]) -> Result<()> {
     }
     run(&mut cargo(&["build", "--release", "--locked"]))?;
     let kernway = target_folder().join("release/kernway");
+    if let ["remote", rest @ ..] = arguments {
+        return run(script("remote.py").arg(kernway).arg(models).args(rest));
+    }
     run(script("measure.py").arg(kernway).arg(std::env::current_exe()?).arg(models).args(arguments))
 }
 

@@ -24,6 +24,7 @@ usage: cargo xtask TASK
   test [ARGS]      set up, then run every test; ARGS go to cargo test
   lint             rustfmt, clippy, ruff and mypy, and a check of the build without the compiler
   bench [ARGS]     measure speed beside ONNX Runtime and OpenVINO; see bench/README.md
+  bench remote     measure runs on a node beside plain TCP
   fuzz NAME SECS   run a fuzz target: frames or 842
   peak THREADS     measure this machine's f32 multiply-add peak, in GFLOP/s
   install-check    install the last commit with cargo install, and run a model outside the checkout (slow)";
