@@ -1,10 +1,10 @@
 //! Module files: their shapes, their targets and their damage.
 
-use kernway_base::CpuLevel;
+use kernway_base::{CpuLevel, GpuRecord};
 use serde_json::json;
 
 use crate::sandbox::{Sandbox, flip_byte};
-use crate::skip::runs_here;
+use crate::skip::{runs_here, skip};
 
 #[test]
 fn a_module_runs_without_its_model_or_llvm() {
@@ -89,5 +89,35 @@ fn a_module_of_format_version_1_still_runs() {
         kernway("run m.kwm --inputs ids=good.npy -o out.npz").succeeds();
         sandbox.python("assert np.load('out.npz')['y'].tolist() == [[44, 22], [8, 4], [62, 31]]");
         kernway("run m.kwm --inputs ids=bad.npy").fails_saying(&["lookup", "4", "out of range"]);
+    }
+}
+
+/// As above, for the records of GPU kernels and the way that they are launched.
+#[test]
+fn a_module_of_format_version_1_with_gpu_programs_still_runs() {
+    let sandbox = Sandbox::new();
+    sandbox.write("m.kwm", include_bytes!("fixtures/version1-gpu.kwm"));
+    assert_eq!(sandbox.read("m.kwm")[8..12], 1u32.to_le_bytes());
+    let module = kernway_module::Module::open(sandbox.path("m.kwm")).unwrap();
+    let (devices, programs) = (sandbox.kernway("devices --json").json(), module.programs());
+    assert_eq!(programs.iter().map(|program| program.target.to_string()).collect::<Vec<_>>(), ["cuda:sm_90", "opencl"]);
+    sandbox.python("np.save('good.npy', np.array([2, 0, -1])); np.save('bad.npy', np.array([4]))");
+    for (program, mark) in programs.iter().zip([&b"\x7fELF"[..], b"kernel"]) {
+        // This much needs no device.
+        for entry in &program.plan.kernels {
+            let record = postcard::from_bytes(&program.code[entry.offset as usize..]).unwrap();
+            let GpuRecord::Kernel(kernel) = record else { panic!("{} is not a kernel", entry.name) };
+            assert!(kernel.threads > 0 && kernel.image.windows(mark.len()).any(|bytes| bytes == mark));
+        }
+        let target = program.target.to_string();
+        let Some(device) = devices.as_array().unwrap().iter().find(|device| device["targets"][0] == target) else {
+            skip(&format!("no device runs {target}"));
+            continue;
+        };
+        let run =
+            |options| sandbox.kernway(&format!("run m.kwm --device {} {options}", device["name"].as_str().unwrap()));
+        run("--inputs ids=good.npy -o out.npz").succeeds();
+        sandbox.python("assert np.load('out.npz')['y'].tolist() == [[44, 22], [8, 4], [62, 31]]");
+        run("--inputs ids=bad.npy").fails_saying(&["lookup", "4", "out of range"]);
     }
 }

@@ -7,18 +7,13 @@ use kernway_module::{Durability, Program};
 
 use crate::node::{Node, wait_until};
 use crate::sandbox::{Sandbox, assert_mentions};
-use crate::{DIGITS, DIGITS_MODEL, cpu_of, images, load, local_devices, reach};
+use crate::{DIGITS, DIGITS_MODEL, cpu_of, images, load, load_here, local_devices, model, reach};
 
 /// `y = x[ids] + x`, over a free dimension. It is compiled for the node's device, and loaded there twice and here once.
 fn lookup_sessions(node: &Node, local: &Device) -> [Session; 3] {
-    let sandbox = Sandbox::new();
-    sandbox.python(
-        "nodes = [node('Gather', ['x', 'ids'], ['p'], name='pick'), node('Add', ['p', 'x'], ['y'])]\n\
-         save_model('m.onnx', nodes, {'x': ('f4', ['n']), 'ids': ('i8', ['n'])}, {'y': ('f4', ['n'])})",
-    );
     // Made anew each time: equal devices must find the same connection.
     let remote = || reach(node, &node.address).device(local);
-    let module = Compiler::new().device(remote()).compile(sandbox.path("m.onnx")).unwrap();
+    let module = Compiler::new().device(remote()).compile_bytes(model("lookup")).unwrap();
     [load(&module, &remote()), load(&module, &remote()), load(&module, local)]
 }
 
@@ -46,7 +41,7 @@ fn device_names_parse_and_print() {
 
 #[test]
 fn outputs_have_the_same_bits_over_every_kind_of_link() {
-    let (node, local) = (Node::start(), DIGITS.load().unwrap());
+    let (node, local) = (Node::start(), load_here(&DIGITS));
     use Compression::*;
     for (tls, compression) in [(false, Off), (true, Auto), (false, Lz4), (true, Ibm842)] {
         let device = reach(&node, &node.address).tls(tls).compression(compression).device(&Device::Cpu);
@@ -75,7 +70,7 @@ fn a_module_is_compiled_for_the_nodes_processor_and_not_for_ours() {
 fn threads_profiles_and_timings_are_the_nodes() {
     let (node, inputs) = (Node::start(), images(5));
     let remote = DIGITS.load_with(&LoadOptions::new().device(cpu_of(&node)).threads(3)).unwrap();
-    let local = DIGITS.load().unwrap();
+    let local = load_here(&DIGITS);
     assert_eq!((remote.threads(), remote.inputs(), remote.outputs()), (3, local.inputs(), local.outputs()));
     let steps = |session: &Session| {
         let steps = session.profile(&inputs).unwrap();
@@ -160,7 +155,7 @@ fn a_crashing_module_ends_its_own_client_only() {
     crashing.save(sandbox.path("crashing.kwm"), Durability::Buffered).unwrap();
 
     let node = Node::start();
-    let (device, expected) = (cpu_of(&node), DIGITS.load().unwrap().run(&images(4)).unwrap().into_tensors());
+    let (device, expected) = (cpu_of(&node), load_here(&DIGITS).run(&images(4)).unwrap().into_tensors());
     let bystander = load(&DIGITS, &device);
     crate::client(&sandbox, &node, "run crashing.kwm --device NODE/cpu").fails_saying(&[&node.address, "crashed"]);
     assert_eq!(bystander.run(&images(4)).unwrap().into_tensors(), expected);

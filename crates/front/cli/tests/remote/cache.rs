@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::path::PathBuf;
+use std::sync::LazyLock;
 use std::thread;
 
 use kernway::{Compiler, Compression, Device, ErrorKind, LoadOptions, Module, Tensor};
@@ -9,26 +10,15 @@ use kernway::{Compiler, Compression, Device, ErrorKind, LoadOptions, Module, Ten
 use crate::node::{Node, signal, wait_until};
 use crate::relay::Relay;
 use crate::sandbox::{Sandbox, assert_mentions, flip_byte};
-use crate::{client, cpu_of, load, reach};
+use crate::{client, cpu_of, load, load_here, model, reach};
 
-/// Of each of the [`linear_modules`].
+/// Of each of the [`LINEAR`] modules.
 const WEIGHT_BYTES: usize = 400_000;
 
-fn linear_modules<const N: usize>() -> [Module; N] {
-    let sandbox = Sandbox::new();
-    sandbox.python(&format!("for seed in range({N}): save_linear(f'{{seed}}.onnx', seed)"));
-    std::array::from_fn(|seed| Compiler::new().compile(sandbox.path(&format!("{seed}.onnx"))).unwrap())
-}
-
+static LINEAR: LazyLock<[Module; 3]> =
+    LazyLock::new(|| ["0", "1", "2"].map(|seed| Compiler::new().compile_bytes(model(seed)).unwrap()));
 /// Its weights, of 12 MB, take several writes to store.
-fn large_module() -> Module {
-    let sandbox = Sandbox::new();
-    sandbox.python(
-        "ports = {'x': ('f4', ['rows', 200])}, {'y': ('f4', ['rows', 15000])}\n\
-         save_model('m.onnx', [node('MatMul', ['x', 'w'], ['y'])], *ports, {'w': floats(200, 15000)})",
-    );
-    Compiler::new().compile(sandbox.path("m.onnx")).unwrap()
-}
+static LARGE: LazyLock<Module> = LazyLock::new(|| Compiler::new().compile_bytes(model("large")).unwrap());
 
 fn through(relay: &Relay, node: &Node) -> Device {
     reach(node, &relay.address).compression(Compression::Off).device(&Device::Cpu)
@@ -40,7 +30,7 @@ fn is_uploaded(module: &Module, node: &Node) -> bool {
     let relay = Relay::to(&node.address);
     let inputs = [("x", Tensor::new(&[1, 200], &[0.5f32; 200]).unwrap())];
     let outputs = load(module, &through(&relay, node)).run(&inputs).unwrap();
-    assert_eq!(outputs["y"], module.load().unwrap().run(&inputs).unwrap()["y"]);
+    assert_eq!(outputs["y"], load_here(module).run(&inputs).unwrap()["y"]);
     let sent = relay.to_node.passed();
     assert!(!(4000..WEIGHT_BYTES).contains(&sent), "{sent} bytes");
     sent >= WEIGHT_BYTES
@@ -53,7 +43,7 @@ fn cached_files(node: &Node) -> Vec<PathBuf> {
 
 #[test]
 fn a_module_is_uploaded_once_in_memory_or_from_its_file_even_across_a_restart() {
-    let (mut node, module, sandbox) = (Node::start(), large_module(), Sandbox::new());
+    let (mut node, module, sandbox) = (Node::start(), LARGE.clone(), Sandbox::new());
     assert_eq!([is_uploaded(&module, &node), is_uploaded(&module, &node)], [true, false]);
     node.restart();
     module.save(sandbox.path("m.kwm")).unwrap();
@@ -63,10 +53,11 @@ fn a_module_is_uploaded_once_in_memory_or_from_its_file_even_across_a_restart() 
 
 #[test]
 fn the_command_uploads_nothing_on_its_second_connection() {
-    let (node, sandbox) = (Node::start(), Sandbox::with_linear_model());
+    let (node, sandbox) = (Node::start(), Sandbox::new());
+    sandbox.write("linear.onnx", model("0"));
     let sent = |options| {
         let relay = Relay::to(&node.address);
-        let arguments = format!("run linear.onnx --inputs x.npz --device {}/cpu {options}", relay.address);
+        let arguments = format!("run linear.onnx --device {}/cpu {options}", relay.address);
         client(&sandbox, &node, &arguments).succeeds();
         relay.to_node.passed()
     };
@@ -77,18 +68,18 @@ fn the_command_uploads_nothing_on_its_second_connection() {
 
 #[test]
 fn the_least_recently_used_module_goes_when_the_cache_is_full() {
-    let (node, [a, b, c]) = (Node::setup().arguments("--max-cache 1M").start(), linear_modules());
+    let (node, [a, b, c]) = (Node::setup().arguments("--max-cache 1M").start(), LINEAR.clone());
     let uploads = [&a, &b, &a, &c, &a, &c, &b].map(|module| is_uploaded(module, &node));
     assert_eq!(uploads, [true, true, false, true, false, false, true]);
 
     // One that is larger than the cache runs, and pushes nothing out.
-    assert!(is_uploaded(&large_module(), &node));
+    assert!(is_uploaded(&LARGE, &node));
     assert_eq!((cached_files(&node).len(), is_uploaded(&b, &node), is_uploaded(&c, &node)), (2, false, false));
 }
 
 #[test]
 fn clients_that_upload_and_evict_at_once_all_get_right_answers() {
-    let (node, modules) = (Node::setup().arguments("--max-cache 1M").start(), linear_modules::<3>());
+    let (node, modules) = (Node::setup().arguments("--max-cache 1M").start(), &*LINEAR);
     thread::scope(|scope| {
         for first in 0..6 {
             let (node, turns) = (&node, modules.iter().cycle().skip(first).take(4));
@@ -102,7 +93,7 @@ fn clients_that_upload_and_evict_at_once_all_get_right_answers() {
 
 #[test]
 fn a_cut_upload_leaves_no_entry_even_if_its_worker_is_killed() {
-    let module = large_module();
+    let module = LARGE.clone();
     for kills_worker in [false, true] {
         let node = Node::start();
         let relay = Relay::to(&node.address);
@@ -125,7 +116,7 @@ fn a_cut_upload_leaves_no_entry_even_if_its_worker_is_killed() {
 
 #[test]
 fn damaged_weights_are_neither_stored_nor_run() {
-    let (node, [module], sandbox) = (Node::start(), linear_modules(), Sandbox::new());
+    let (node, module, sandbox) = (Node::start(), LINEAR[0].clone(), Sandbox::new());
     module.save(sandbox.path("m.kwm")).unwrap();
     flip_byte(&sandbox.path("m.kwm"), |length| length - 1000);
     let damaged = Module::open(sandbox.path("m.kwm")).unwrap();

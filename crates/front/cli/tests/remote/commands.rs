@@ -67,7 +67,8 @@ fn devices_lists_each_node_and_warns_of_one_that_is_down() {
         devices
     };
     let by_flag = client(&sandbox, &node, &format!("devices --json --nodes {dead},NODE"));
-    let by_variable = client(&sandbox, &node, "devices --json").env("KERNWAY_NODES", format!("{},{dead}", node.address));
+    let by_variable =
+        client(&sandbox, &node, "devices --json").env("KERNWAY_NODES", format!("{},{dead}", node.address));
     for printed in [by_flag.succeeds(), by_variable.succeeds()] {
         assert_eq!(comparable(serde_json::from_str(&printed.out).unwrap()), comparable(expected.clone()));
         assert_mentions(&printed.err, &["warning: ", &dead, "refused the connection"]);

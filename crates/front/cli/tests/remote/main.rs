@@ -14,6 +14,7 @@ mod sandbox;
 #[path = "../../../../../tests/skip.rs"]
 mod skip;
 
+use std::collections::HashMap;
 use std::sync::LazyLock;
 
 use kernway::{Compiler, Device, DeviceKind, LoadOptions, Module, Session, Tensor};
@@ -25,6 +26,25 @@ const DIGITS_MODEL: &[u8] = include_bytes!("../../../../../examples/digits/digit
 
 /// For this machine's CPU, with a free batch.
 static DIGITS: LazyLock<Module> = LazyLock::new(|| Compiler::new().compile_bytes(DIGITS_MODEL).unwrap());
+
+/// A model that Python's onnx wrote: one of three linear ones by its seed, a `large` linear one, or `lookup`.
+fn model(name: &str) -> &'static [u8] {
+    static MODELS: LazyLock<HashMap<&str, Vec<u8>>> = LazyLock::new(|| {
+        let sandbox = Sandbox::new();
+        sandbox.python(
+            "
+            for seed in range(3):
+                save_linear(f'{seed}.onnx', seed)
+            ports = {'x': ('f4', ['rows', 200])}, {'y': ('f4', ['rows', 15000])}
+            save_model('large.onnx', [node('MatMul', ['x', 'w'], ['y'])], *ports, {'w': floats(200, 15000)})
+            nodes = [node('Gather', ['x', 'ids'], ['p'], name='pick'), node('Add', ['p', 'x'], ['y'])]
+            save_model('lookup.onnx', nodes, {'x': ('f4', ['n']), 'ids': ('i8', ['n'])}, {'y': ('f4', ['n'])})
+            ",
+        );
+        ["0", "1", "2", "large", "lookup"].map(|name| (name, sandbox.read(&format!("{name}.onnx")))).into()
+    });
+    &MODELS[name]
+}
 
 fn images(count: usize) -> [(&'static str, Tensor); 1] {
     let mut random = fastrand::Rng::with_seed(count as u64);
@@ -43,6 +63,11 @@ fn cpu_of(node: &Node) -> Device {
 
 fn load(module: &Module, device: &Device) -> Session {
     module.load_with(&LoadOptions::new().device(device.clone())).unwrap()
+}
+
+/// On one thread, which leaves the other cores to the nodes.
+fn load_here(module: &Module) -> Session {
+    module.load_with(&LoadOptions::new().threads(1)).unwrap()
 }
 
 /// The command, holding the node's key. `NODE` in the arguments stands for its address.

@@ -7,7 +7,7 @@ use kernway::{Device, Session};
 
 use crate::node::{Node, wait_until};
 use crate::relay::Relay;
-use crate::{DIGITS, images, load, reach};
+use crate::{DIGITS, images, load, load_here, reach};
 
 const RUNS: &str = "kernway_module_runs_total";
 
@@ -20,7 +20,7 @@ fn relayed_session() -> (Node, Relay, Session) {
 
 #[test]
 fn a_run_takes_one_round_trip_even_at_a_new_shape() {
-    let ((node, relay, session), local) = (relayed_session(), DIGITS.load().unwrap());
+    let ((node, relay, session), local) = (relayed_session(), load_here(&DIGITS));
     for (runs, batch) in (1..).zip([1, 1, 7, 0, 2000]) {
         // The node starts the run though the client has heard nothing, and the run ends though it can say no more.
         relay.to_client.hold_after(0);
@@ -37,7 +37,7 @@ fn a_run_takes_one_round_trip_even_at_a_new_shape() {
 
 #[test]
 fn one_thread_keeps_sixteen_runs_in_flight_and_no_more() {
-    let ((node, relay, session), local) = (relayed_session(), DIGITS.load().unwrap());
+    let ((node, relay, session), local) = (relayed_session(), load_here(&DIGITS));
     let submitted = AtomicUsize::new(0);
     relay.to_client.hold_after(0);
     let pending = thread::scope(|scope| {
@@ -56,7 +56,7 @@ fn one_thread_keeps_sixteen_runs_in_flight_and_no_more() {
 
 #[test]
 fn the_runs_of_several_threads_do_not_wait_for_each_others_replies() {
-    let ((node, relay, session), local) = (relayed_session(), DIGITS.load().unwrap());
+    let ((node, relay, session), local) = (relayed_session(), load_here(&DIGITS));
     relay.to_client.hold_after(0);
     thread::scope(|scope| {
         for batch in [1, 2, 3, 40, 300, 700] {
