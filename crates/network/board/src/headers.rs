@@ -11,7 +11,6 @@ macro_rules! headers {
 
 /// The headers that host programs include beside OpenCL's: each one's path under an include folder, and its text.
 pub const HOST_HEADERS: &[(&str, &str)] = headers! {
-    "CL/cl.hpp";
     "CL/cl_ext.h";
     "CL/cl_ext_xilinx.h";
     "xrt/kernway_base.h" as "xrt.h", "ert.h";
