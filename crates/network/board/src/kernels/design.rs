@@ -1,7 +1,6 @@
 //! A container, loaded onto the card.
 
 use std::sync::{Arc, Mutex, Weak};
-use std::time::Duration;
 
 use kernway_calls::*;
 use kernway_container::{Code, Container, Language};
@@ -11,7 +10,7 @@ use super::library::Library;
 use super::{Shape, Value};
 use crate::device::{Context, Device};
 use crate::object::{Handle, Kind};
-use crate::schedule::Engines;
+use crate::schedule::{Engines, Launch};
 use crate::{Result, complain, lock};
 
 pub struct Program {
@@ -67,11 +66,11 @@ impl Design {
         Ok(design)
     }
 
-    /// Runs a launch to its end, and gives the time that the kernel itself took.
-    pub fn run(&self, kernel: usize, unit: usize, values: &[Value], shape: &Shape) -> Result<Duration> {
+    /// Runs a launch to its end.
+    pub fn run(&self, kernel: usize, unit: usize, values: &[Value], shape: &Shape) -> Result<Launch> {
         let kernel = &self.container.kernels[kernel];
         let unit = &kernel.compute_units[unit].name;
-        match (kernel.code, &self.library) {
+        let duration = match (kernel.code, &self.library) {
             (Code::Source(index), _) => self.programs[index].run(&kernel.name, values, shape),
             // A C++ kernel is one work-item, which the vendor's runtime starts once for each work-group.
             (Code::Library, Some(library)) if kernel.language == Language::Hls => {
@@ -79,6 +78,7 @@ impl Design {
             }
             (Code::Library, Some(library)) => library.run(&kernel.name, unit, values, shape),
             _ => Err(complain(CL_INVALID_PROGRAM_EXECUTABLE, format!("kernel {} has no code to emulate", kernel.name))),
-        }
+        }?;
+        Ok(Launch { compute_unit: unit.clone(), duration })
     }
 }

@@ -21,6 +21,12 @@ thread_local! {
     static RUNS_CALLBACKS: Cell<bool> = const { Cell::new(false) };
 }
 
+pub struct Launch {
+    pub compute_unit: String,
+    /// Of the kernel alone, without moving its data or compiling it.
+    pub duration: Duration,
+}
+
 pub struct Event {
     pub context: Handle<Context>,
     /// Its queue and its place there. A user event has none.
@@ -35,6 +41,7 @@ struct State {
     status: cl_int,
     /// When it was queued, submitted, started and ended, in nanoseconds.
     times: [u64; 4],
+    compute_unit: Option<String>,
     /// The program's, each with the status that it waits for.
     callbacks: Vec<(cl_int, Reaction)>,
     dependents: Vec<Reaction>,
@@ -63,10 +70,15 @@ impl Event {
         (state.status == CL_COMPLETE && self.place.is_some()).then_some(state.times)
     }
 
-    /// Moves the start on, so that only the last `duration` counts as running.
-    pub fn ran_for(&self, duration: Duration) {
-        let start = &mut lock(&self.state).times[2];
-        *start = now().saturating_sub(duration.as_nanos() as u64).max(*start);
+    pub fn compute_unit(&self) -> Option<String> {
+        lock(&self.state).compute_unit.clone()
+    }
+
+    /// Notes a launch that has just ended.
+    pub fn record(&self, launch: Launch) {
+        let mut state = lock(&self.state);
+        state.times[2] = now().saturating_sub(launch.duration.as_nanos() as u64).max(state.times[2]);
+        state.compute_unit = Some(launch.compute_unit);
     }
 
     /// Runs `dependent` when the event has ended, which may be now. It must not block.

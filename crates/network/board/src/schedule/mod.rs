@@ -6,5 +6,5 @@ mod event;
 mod queue;
 
 pub use engines::Engines;
-pub use event::Event;
+pub use event::{Event, Launch};
 pub use queue::{Queue, Work};

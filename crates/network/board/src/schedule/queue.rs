@@ -4,11 +4,10 @@ use std::collections::BTreeMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, LazyLock, Mutex};
-use std::time::Duration;
 
 use kernway_calls::*;
 
-use super::{Engines, Event};
+use super::{Engines, Event, Launch};
 use crate::device::{Context, Device};
 use crate::object::{Handle, Kind, Object};
 use crate::{Result, lock, require};
@@ -16,8 +15,8 @@ use crate::{Result, lock, require};
 /// A card's DMA engine has two channels.
 static TRANSFERS: LazyLock<Arc<Engines>> = LazyLock::new(|| Arc::new(Engines::new("transfers", 2)));
 
-/// Given its engine. It may say how much of its time was the command proper.
-type Run = Box<dyn FnOnce(usize) -> Result<Option<Duration>> + Send + Sync>;
+/// Given its engine. A launch says how it went.
+type Run = Box<dyn FnOnce(usize) -> Result<Option<Launch>> + Send + Sync>;
 
 /// What a command does, and where.
 pub struct Work {
@@ -155,11 +154,12 @@ impl Command {
                 let _ = event.advance(CL_RUNNING);
                 catch_unwind(AssertUnwindSafe(|| run(engine))).unwrap_or(Err(CL_OUT_OF_RESOURCES))
             };
+            let status = *outcome.as_ref().err().unwrap_or(&CL_COMPLETE);
             match outcome {
-                Ok(duration) => duration.into_iter().for_each(|duration| event.ran_for(duration)),
+                Ok(launch) => launch.into_iter().for_each(|launch| event.record(launch)),
                 Err(code) => _ = lock(&queue.state).failure.get_or_insert(code),
             }
-            let _ = event.advance(outcome.err().unwrap_or(CL_COMPLETE));
+            let _ = event.advance(status);
         });
     }
 }
