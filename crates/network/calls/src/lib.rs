@@ -20,6 +20,11 @@ pub type ObjectCallback = Option<unsafe extern "C" fn(*mut c_void, *mut c_void)>
 pub type NativeKernel = Option<unsafe extern "C" fn(*mut c_void)>;
 pub type SvmFreeCallback = Option<unsafe extern "C" fn(cl_command_queue, cl_uint, *mut *mut c_void, *mut c_void)>;
 
+/// For `clGetEventInfo`, between layers: the execution status, with no flush and no error counted as reported.
+pub const CL_EVENT_STATUS_UNSEEN_KERNWAY: cl_event_info = 0x4B57_0000;
+/// For `clGetEventInfo`, between layers: the name of the compute unit that ran a kernel.
+pub const CL_EVENT_COMPUTE_UNIT_KERNWAY: cl_event_info = 0x4B57_0001;
+
 macro_rules! declare {
     ($($name:ident($($argument:ident: $type:ty),*) -> $result:ty $(| $error:ident)?;)*) => {
         /// A call that is not overridden goes to [`Calls::below`], or fails with `CL_INVALID_OPERATION`.

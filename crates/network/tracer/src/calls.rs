@@ -10,20 +10,26 @@ use crate::log;
 
 pub struct Timed(pub &'static dyn Calls);
 
-thread_local!(static IS_IN_EXTENSION: Cell<bool> = const { Cell::new(false) });
+thread_local!(static IS_UNRECORDED: Cell<bool> = const { Cell::new(false) });
 
-/// Records a call of an extension that is built on other calls. Its commands are recorded, but those calls are not.
-pub fn extension_call(name: &str, call: impl FnOnce() -> cl_int) -> cl_int {
+/// Records a call of an extension. If it is built on other calls, their commands are recorded, but they are not.
+pub fn extension_call<T>(name: &str, call: impl FnOnce() -> Result<T, cl_int>) -> Result<T, cl_int> {
     let start_ns = log::now_ns();
-    let was_inside = IS_IN_EXTENSION.replace(true);
-    let code = call();
-    IS_IN_EXTENSION.set(was_inside);
-    record(name, start_ns, code);
-    code
+    let result = unrecorded(call);
+    record(name, start_ns, result.as_ref().err().copied().unwrap_or(CL_SUCCESS));
+    result
+}
+
+/// For calls that are not the program's.
+pub fn unrecorded<T>(calls: impl FnOnce() -> T) -> T {
+    let was_unrecorded = IS_UNRECORDED.replace(true);
+    let result = calls();
+    IS_UNRECORDED.set(was_unrecorded);
+    result
 }
 
 fn record(name: &str, start_ns: u64, code: cl_int) {
-    if !IS_IN_EXTENSION.get() {
+    if !IS_UNRECORDED.get() {
         let duration_ns = log::now_ns() - start_ns;
         log::append(&Record::Call { name, thread: log::thread_number(), start_ns, duration_ns, code });
     }

@@ -1,6 +1,6 @@
 //! The OpenCL layer that records a timeline, and the reader of what it recorded.
 //!
-//! It knows only the public API of what lies below it, and nothing of how a timeline is shown.
+//! It knows what lies below it only through the OpenCL API, and nothing of how a timeline is shown.
 
 mod calls;
 mod commands;
@@ -29,7 +29,7 @@ pub mod detail {
     pub const KERNEL: &str = "kernel";
     /// How many devices the context has.
     pub const DEVICES: &str = "devices";
-    /// The compute units to which the program tied a kernel.
+    /// Which of a board's compute units ran a kernel.
     pub const COMPUTE_UNIT: &str = "compute unit";
     /// As `X:Y:Z`.
     pub const GLOBAL_SIZE: &str = "global size";

@@ -24,7 +24,9 @@ pub struct Queue {
     pub context: u64,
     pub context_devices: cl_uint,
     /// Profiling is on for the tracer alone.
-    pub hides_profiling: bool,
+    pub hides_flag: bool,
+    /// Without the tracer, its events would have no times.
+    pub hides_times: bool,
     /// The list that the program made it with, with its final zero.
     pub properties: Vec<cl_queue_properties>,
 }
@@ -40,7 +42,6 @@ pub struct Memory {
 pub struct Kernel {
     pub number: u64,
     pub name: String,
-    pub compute_unit: Option<String>,
     pub buffers: BTreeMap<cl_uint, Memory>,
 }
 

@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Mutex;
 
-use kernway_base::TraceEvent;
+use kernway_base::{TraceEvent, TraceKind};
 use kernway_calls::*;
 
 use crate::format::Record;
@@ -55,8 +55,7 @@ impl Pending {
     pub fn collect(&self, below: Below, reach: Reach) {
         let mut done = Vec::new();
         let mut take = |(event, command): &mut (Handle, TraceEvent)| {
-            let status = below.number(<dyn Calls>::clGetEventInfo, *event, CL_EVENT_COMMAND_EXECUTION_STATUS);
-            let status = status.unwrap_or(CL_INVALID_EVENT);
+            let status = below.status(*event);
             let is_taken = status <= CL_COMPLETE || reach == Reach::Everything;
             if is_taken {
                 log::append(&Record::Work(with_times(below, *event, status, std::mem::take(command))));
@@ -85,13 +84,23 @@ fn with_times(below: Below, event: Handle, status: cl_int, mut command: TraceEve
         work::add_detail(&mut command, detail::ERROR, error);
         command.bytes = 0;
     }
-    let time = |name, earliest: u64| {
-        let reported = below.number(<dyn Calls>::clGetEventProfilingInfo, event, name);
-        reported.filter(|_| status == CL_COMPLETE).unwrap_or(0).max(earliest)
-    };
-    command.queued_ns = time(CL_PROFILING_COMMAND_QUEUED, command.queued_ns);
-    command.submitted_ns = time(CL_PROFILING_COMMAND_SUBMIT, command.queued_ns);
-    command.start_ns = time(CL_PROFILING_COMMAND_START, command.submitted_ns);
-    command.end_ns = time(CL_PROFILING_COMMAND_END, command.start_ns);
+    if command.kind == TraceKind::Kernel
+        && let Some(unit) = below.text(<dyn Calls>::clGetEventInfo, event, CL_EVENT_COMPUTE_UNIT_KERNWAY)
+    {
+        work::add_detail(&mut command, detail::COMPUTE_UNIT, unit);
+    }
+    let moments = [
+        CL_PROFILING_COMMAND_QUEUED,
+        CL_PROFILING_COMMAND_SUBMIT,
+        CL_PROFILING_COMMAND_START,
+        CL_PROFILING_COMMAND_END,
+    ];
+    let mut latest = command.queued_ns;
+    [command.queued_ns, command.submitted_ns, command.start_ns, command.end_ns] = moments.map(|moment| {
+        let reported =
+            (status == CL_COMPLETE).then(|| below.number(<dyn Calls>::clGetEventProfilingInfo, event, moment));
+        latest = latest.max(reported.flatten().unwrap_or(0));
+        latest
+    });
     command
 }

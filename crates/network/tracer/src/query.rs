@@ -47,6 +47,19 @@ impl Below {
         unsafe { self.0.clReleaseEvent(event as _) };
     }
 
+    pub fn status(self, event: Handle) -> cl_int {
+        let ask = |name| self.number(<dyn Calls>::clGetEventInfo, event, name);
+        ask(CL_EVENT_STATUS_UNSEEN_KERNWAY)
+            .or_else(|| ask(CL_EVENT_COMMAND_EXECUTION_STATUS))
+            .unwrap_or(CL_INVALID_EVENT)
+    }
+
+    /// Whether the device times commands only for a queue that asks. A Xilinx board times them all.
+    pub fn profiles_on_request(self, device: Handle) -> bool {
+        let platform = self.number(<dyn Calls>::clGetDeviceInfo, device, CL_DEVICE_PLATFORM).unwrap_or(0);
+        self.text(<dyn Calls>::clGetPlatformInfo, platform, CL_PLATFORM_NAME).is_none_or(|name| name != "Xilinx")
+    }
+
     /// The device's name and, if its platform has several, which one it is and where.
     pub fn device_label(self, device: Handle) -> String {
         let mut label = self.text(<dyn Calls>::clGetDeviceInfo, device, CL_DEVICE_NAME).unwrap_or("a device".into());
@@ -57,7 +70,8 @@ impl Below {
             Some(index) => label += &format!(" #{index}"),
             None => label += " (a part)",
         }
-        label + &self.node_of(platform, device).map(|node| format!(" on {node}")).unwrap_or_default()
+        let node = crate::calls::unrecorded(|| self.node_of(platform, device));
+        label + &node.map(|node| format!(" on {node}")).unwrap_or_default()
     }
 
     fn devices_of(self, platform: Handle) -> Vec<Handle> {

@@ -74,9 +74,6 @@ impl Objects {
         };
         let mut event = plain(TraceKind::Kernel, &kernel.name, bytes_without(0));
         add_detail(&mut event, detail::KERNEL, kernel.number);
-        if let Some(unit) = &kernel.compute_unit {
-            add_detail(&mut event, detail::COMPUTE_UNIT, unit);
-        }
         for (name, sizes) in [(detail::GLOBAL_SIZE, global), (detail::LOCAL_SIZE, local)] {
             if !sizes.is_empty() {
                 let [x, y, z] = [0, 1, 2].map(|axis| sizes.get(axis).unwrap_or(&1));

@@ -96,7 +96,11 @@ pub fn serve(args: ServeArgs) -> Result<()> {
 
 pub fn worker(args: &WorkerArgs) -> Result<()> {
     start_logging(args.log_level);
-    match kernway_node::run_worker().context("this worker cannot run; only `kernway serve` starts workers")? {}
+    match kernway_node::run_worker() {
+        // A spare may see its node end a moment before it is killed itself.
+        Err(error) if matches!(error.kind(), io::ErrorKind::UnexpectedEof | io::ErrorKind::ConnectionReset) => Ok(()),
+        Err(error) => Err(error).context("this worker cannot run; only `kernway serve` starts workers"),
+    }
 }
 
 fn introduce(server: &Server, key_file: &KeyFile, is_new_key: bool) {

@@ -32,12 +32,6 @@ typedef cl_uint cl_compute_node_info_WWU;
 #define CL_NODE_EXTENSIONS_WWU 0x0807
 #define CL_NODE_AVAILABLE_WWU 0x0808
 
-/* For clGetDeviceInfo */
-#define CL_DEVICE_COMPUTE_NODE_WWU 0x1040
-
-/* For clGetEventProfilingInfo */
-#define CL_PROFILING_COMMAND_RECEIVED_WWU 0x1284
-
 /* Declares a function, and NAME_fn for the pointer that clGetExtensionFunctionAddressForPlatform gives. */
 #define KERNWAY_FUNCTION(result, name, parameters)          \
     extern CL_API_ENTRY result CL_API_CALL name parameters; \

@@ -44,6 +44,7 @@ pub fn clGetEventInfo(event: cl_event, name: cl_event_info, query: Query) -> Res
         CL_EVENT_CONTEXT => query.object(&event.context),
         CL_EVENT_COMMAND_TYPE => query.one(event.command_type),
         CL_EVENT_COMMAND_EXECUTION_STATUS => query.one(event.status()),
+        CL_EVENT_STATUS_UNSEEN_KERNWAY => query.one(event.unseen_status()),
         CL_EVENT_REFERENCE_COUNT => query.references(&event),
         _ => Err(CL_INVALID_VALUE),
     }

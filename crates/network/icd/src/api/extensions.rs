@@ -3,12 +3,12 @@
 use kernway_calls::*;
 
 use super::arguments::text;
-use super::nodes;
 use super::platform::check_platform;
+use super::{collectives, nodes};
 use crate::core::Result;
 use crate::entry::dispatch_table;
 
-pub(super) const PLATFORM_EXTENSIONS: &[&str] = &["cl_khr_icd", "cl_wwu_dcl"];
+pub(super) const PLATFORM_EXTENSIONS: &[&str] = &["cl_khr_icd", "cl_wwu_collective", "cl_wwu_dcl"];
 
 fn address_of(name: &[u8]) -> Option<*mut c_void> {
     let core = dispatch_table();
@@ -26,6 +26,9 @@ fn address_of(name: &[u8]) -> Option<*mut c_void> {
         b"clGetComputeNodeInfoWWU" => nodes::clGetComputeNodeInfoWWU as _,
         b"clGetDeviceIDsFromComputeNodeWWU" => nodes::clGetDeviceIDsFromComputeNodeWWU as _,
         b"clCreateContextFromComputeNodesWWU" => nodes::clCreateContextFromComputeNodesWWU as _,
+        b"clEnqueueBroadcastBufferWWU" => collectives::clEnqueueBroadcastBufferWWU as _,
+        b"clEnqueueWriteBuffersWWU" => collectives::clEnqueueWriteBuffersWWU as _,
+        b"clEnqueueReduceBufferWWU" => collectives::clEnqueueReduceBufferWWU as _,
         _ => return None,
     })
 }

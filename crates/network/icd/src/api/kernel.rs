@@ -86,7 +86,10 @@ pub unsafe fn clSetKernelArg(kernel: cl_kernel, index: cl_uint, size: usize, val
         Ok(Setting::Other(Argument::Value(unsafe { bytes(value, size, CL_INVALID_ARG_SIZE) }?.to_vec())))
     };
     let setting: Result<Setting> = match kind {
+        // `cl_wwu_collective` does not say whether its marks stand for the pointer or for the handle behind it.
+        ParameterKind::Buffer if matches!(value.addr(), 1 | 2) => Ok(Setting::Operand(value.addr())),
         ParameterKind::Buffer => match object() {
+            Ok(mark) if matches!(mark.addr(), 1 | 2) => Ok(Setting::Operand(mark.addr())),
             Err(CL_INVALID_ARG_VALUE) => Ok(Setting::Other(Argument::NullBuffer)),
             Ok(object) if object.is_null() => Ok(Setting::Other(Argument::NullBuffer)),
             _ => memory(false),

@@ -9,6 +9,7 @@
 
 mod arguments;
 mod buffer;
+mod collectives;
 mod context;
 mod device;
 mod event;

@@ -27,10 +27,14 @@ const CL_NODE_EXTENSIONS_WWU: cl_uint = 0x0807;
 const CL_NODE_AVAILABLE_WWU: cl_uint = 0x0808;
 
 /// Runs the body of an extension's function, which no layer sees.
-pub(super) unsafe fn run<R: Outcome, S: Success<R>>(error: &[*mut cl_int], body: impl FnOnce() -> Result<S>) -> R {
+pub(super) unsafe fn run<R: Outcome, S: Success<R>>(
+    name: &str,
+    error: &[*mut cl_int],
+    body: impl FnOnce() -> Result<S>,
+) -> R {
     let body = || require(!crate::fork::is_child(), CL_INVALID_OPERATION).and_then(|()| body());
     // SAFETY: the caller's error argument.
-    unsafe { guard(error, |_| finish("an extension's function", body(), error)) }
+    unsafe { guard(error, |_| finish(name, kernway_tracer::extension_call(name, body), error)) }
 }
 
 #[unsafe(no_mangle)]
@@ -56,20 +60,20 @@ pub unsafe extern "C" fn clCreateComputeNodeWWU(
         Ok(handle::give(member))
     };
     // SAFETY: the caller's error argument.
-    unsafe { run(&[error], body) }
+    unsafe { run("clCreateComputeNodeWWU", &[error], body) }
 }
 
 #[unsafe(no_mangle)]
 pub extern "C" fn clRetainComputeNodeWWU(node: NodeHandle) -> cl_int {
     // SAFETY: there is no error argument.
-    unsafe { run(&[], || handle::retain::<Member>(node)) }
+    unsafe { run("clRetainComputeNodeWWU", &[], || handle::retain::<Member>(node)) }
 }
 
 #[unsafe(no_mangle)]
 pub extern "C" fn clReleaseComputeNodeWWU(node: NodeHandle) -> cl_int {
     let body = || handle::release::<Member>(node).map(|last| last.iter().for_each(|member| platform().remove(member)));
     // SAFETY: there is no error argument.
-    unsafe { run(&[], body) }
+    unsafe { run("clReleaseComputeNodeWWU", &[], body) }
 }
 
 #[unsafe(no_mangle)]
@@ -81,7 +85,7 @@ pub unsafe extern "C" fn clGetComputeNodesWWU(
 ) -> cl_int {
     // SAFETY: the caller's array and count.
     unsafe {
-        run(&[], || {
+        run("clGetComputeNodesWWU", &[], || {
             check_platform(platform_id)?;
             require(if nodes.is_null() { !count.is_null() } else { room > 0 }, CL_INVALID_VALUE)?;
             put_list(platform().members().iter().map(handle::peek), room, nodes, count);
@@ -109,7 +113,7 @@ pub unsafe extern "C" fn clGetComputeNodeInfoWWU(
         _ => Err(CL_INVALID_VALUE),
     };
     // SAFETY: the caller's places for the answer.
-    unsafe { run(&[], || answer(handle::get(node)?, Query::new(room, value, size))) }
+    unsafe { run("clGetComputeNodeInfoWWU", &[], || answer(handle::get(node)?, Query::new(room, value, size))) }
 }
 
 #[unsafe(no_mangle)]
@@ -122,7 +126,7 @@ pub unsafe extern "C" fn clGetDeviceIDsFromComputeNodeWWU(
 ) -> cl_int {
     // SAFETY: the caller's array and count.
     unsafe {
-        run(&[], || {
+        run("clGetDeviceIDsFromComputeNodeWWU", &[], || {
             let member = handle::get::<Member>(node)?;
             list_devices(|| member.devices.clone(), kind, room, devices, count)
         })
@@ -140,7 +144,7 @@ pub unsafe extern "C" fn clCreateContextFromComputeNodesWWU(
 ) -> cl_context {
     // SAFETY: the caller's arrays, and the same contract as `clCreateContext`'s.
     unsafe {
-        run(&[error], || {
+        run("clCreateContextFromComputeNodesWWU", &[error], || {
             require(count > 0, CL_INVALID_VALUE)?;
             let members = objects::<Member>(array(nodes, count as cl_uint, CL_INVALID_VALUE)?)?;
             let devices: Vec<_> = members.iter().flat_map(|member| &member.devices).map(handle::peek).collect();

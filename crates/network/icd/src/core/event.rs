@@ -98,6 +98,11 @@ impl Event {
         self.told(self.status.load(SeqCst))
     }
 
+    /// The execution status, for a layer that must leave no mark.
+    pub fn unseen_status(&self) -> cl_int {
+        self.status.load(SeqCst)
+    }
+
     /// Waits for the end. The error is the event's status.
     pub fn wait(&self) -> Result<()> {
         self.await_end();

@@ -28,6 +28,8 @@ pub enum Setting {
         writes: bool,
     },
     Other(Argument),
+    /// The place of a reduction's running result (1) or of its next source (2).
+    Operand(usize),
 }
 
 /// A kernel and its arguments as they were at the moment of enqueueing.
@@ -82,10 +84,22 @@ impl Kernel {
         (0..).zip(lock(&self.arguments).iter()).filter_map(size).collect()
     }
 
+    /// The indices of a reduction's two buffers: those that are marked, or 0 and 1 if neither is.
+    pub fn operands(&self) -> Option<[u32; 2]> {
+        let arguments = lock(&self.arguments);
+        let marked =
+            |operand| arguments.iter().position(|set| matches!(set, Some(Setting::Operand(mark)) if *mark == operand));
+        match [1, 2].map(marked) {
+            [None, None] => (arguments.len() >= 2).then_some([0, 1]),
+            [result, next] => Some([result? as u32, next? as u32]),
+        }
+    }
+
     pub fn launch(self: Arc<Self>) -> Result<Launch> {
         let argument = |setting: &Option<Setting>| match setting.as_ref()? {
             Setting::Memory { memory, writes } => Some(Argument::Memory { memory: memory.upgrade()?, writes: *writes }),
             Setting::Other(argument) => Some(argument.clone()),
+            Setting::Operand(_) => None,
         };
         let arguments = lock(&self.arguments).iter().map(argument).collect::<Option<_>>();
         Ok(Launch { arguments: arguments.ok_or(CL_INVALID_KERNEL_ARGS)?, kernel: self })

@@ -3,7 +3,6 @@
 
 mod overrides;
 
-use std::ffi::CStr;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 use std::{process, ptr};
 
@@ -89,7 +88,7 @@ impl Commands {
         result
     }
 
-    fn add_queue(&self, queue: cl_command_queue, hides_profiling: bool, properties: Vec<cl_queue_properties>) {
+    fn add_queue(&self, queue: cl_command_queue, hides_flag: bool, properties: Vec<cl_queue_properties>) {
         if queue.is_null() {
             return;
         }
@@ -100,7 +99,8 @@ impl Commands {
         let part = |name| self.below.number(<dyn Calls>::clGetCommandQueueInfo, queue as _, name).unwrap_or(0);
         let (device, context) = (self.below.device_label(part(CL_QUEUE_DEVICE)), part(CL_QUEUE_CONTEXT));
         let (context, context_devices) = self.describe_context(context);
-        let describe = |number| Queue { number, device, context, context_devices, hides_profiling, properties };
+        let hides_times = hides_flag && self.below.profiles_on_request(part(CL_QUEUE_DEVICE));
+        let describe = |number| Queue { number, device, context, context_devices, hides_flag, hides_times, properties };
         self.objects().queues.add(queue as _, |number| Arc::new(describe(number)));
     }
 
@@ -136,13 +136,10 @@ impl Commands {
         }
     }
 
-    /// Xilinx's hosts tie a kernel to compute units by asking for `name:{unit,unit}`.
-    fn add_kernel(&self, kernel: cl_kernel, asked_for: &CStr) {
-        let name = self.below.text(<dyn Calls>::clGetKernelInfo, kernel as _, CL_KERNEL_FUNCTION_NAME);
-        let asked_for = asked_for.to_string_lossy();
-        let compute_unit = asked_for.split_once(':').map(|(_, units)| units.trim_matches(['{', '}']).to_owned());
-        let name = name.unwrap_or_else(|| asked_for.into_owned());
-        self.objects().kernels.add(kernel as _, |number| Kernel { number, name, compute_unit, ..Kernel::default() });
+    fn add_kernel(&self, kernel: cl_kernel) {
+        if let Some(name) = self.below.text(<dyn Calls>::clGetKernelInfo, kernel as _, CL_KERNEL_FUNCTION_NAME) {
+            self.objects().kernels.add(kernel as _, |number| Kernel { number, name, ..Kernel::default() });
+        }
     }
 
     fn transfer(&self, kind: TraceKind, name: &str, memory: cl_mem, bytes: u64) -> TraceEvent {

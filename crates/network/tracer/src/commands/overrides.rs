@@ -2,7 +2,6 @@
 //!
 //! Each passes its arguments on first, and reads behind a pointer only once the layer below has accepted it.
 
-use std::ffi::CStr;
 use std::ptr;
 
 use kernway_base::TraceKind::{Copy, Other, Read, Write};
@@ -192,13 +191,11 @@ impl Calls for Commands {
 
     unsafe fn clCreateKernel(&self, program: cl_program, name: *const c_char, error: *mut cl_int) -> cl_kernel {
         // SAFETY: the same contract.
-        unsafe {
-            let kernel = self.below.0.clCreateKernel(program, name, error);
-            if !kernel.is_null() {
-                self.add_kernel(kernel, CStr::from_ptr(name));
-            }
-            kernel
+        let kernel = unsafe { self.below.0.clCreateKernel(program, name, error) };
+        if !kernel.is_null() {
+            self.add_kernel(kernel);
         }
+        kernel
     }
 
     unsafe fn clCreateKernelsInProgram(
@@ -214,7 +211,7 @@ impl Calls for Commands {
         unsafe {
             let code = self.below.0.clCreateKernelsInProgram(program, room, kernels, count);
             if code == CL_SUCCESS {
-                list(kernels, *count as _).iter().for_each(|kernel| self.add_kernel(*kernel, c""));
+                list(kernels, *count as _).iter().for_each(|kernel| self.add_kernel(*kernel));
             }
             code
         }
@@ -279,13 +276,13 @@ impl Calls for Commands {
             pairs.push([CL_QUEUE_PROPERTIES.into(), 0]);
             pairs.len() - 1
         });
-        let hides_profiling = pairs[flags_at][1] & CL_QUEUE_PROFILING_ENABLE == 0;
+        let hides_flag = pairs[flags_at][1] & CL_QUEUE_PROFILING_ENABLE == 0;
         pairs[flags_at][1] |= CL_QUEUE_PROFILING_ENABLE;
         pairs.push([0, 0]);
         // SAFETY: the same contract, with a list that ends in zero.
         let queue =
             unsafe { self.below.0.clCreateCommandQueueWithProperties(context, device, pairs.as_ptr().cast(), error) };
-        self.add_queue(queue, hides_profiling, given);
+        self.add_queue(queue, hides_flag, given);
         queue
     }
 
@@ -300,7 +297,7 @@ impl Calls for Commands {
         let below = self.below.0;
         // SAFETY: the same contract, under which `value` is null or has `room` bytes, and `size` is null or writable.
         unsafe {
-            match (name, self.queue(queue as _).filter(|queue| queue.hides_profiling)) {
+            match (name, self.queue(queue as _).filter(|queue| queue.hides_flag)) {
                 (CL_QUEUE_PROPERTIES, Some(_)) if !value.is_null() => {
                     let code = below.clGetCommandQueueInfo(queue, name, room, value, size);
                     if code == CL_SUCCESS {
@@ -336,7 +333,7 @@ impl Calls for Commands {
         size: *mut usize,
     ) -> cl_int {
         let queue = self.below.number(<dyn Calls>::clGetEventInfo, event as _, CL_EVENT_COMMAND_QUEUE);
-        if queue.and_then(|queue| self.queue(queue)).is_some_and(|queue| queue.hides_profiling) {
+        if queue.and_then(|queue| self.queue(queue)).is_some_and(|queue| queue.hides_times) {
             return CL_PROFILING_INFO_NOT_AVAILABLE;
         }
         // SAFETY: the same contract.
