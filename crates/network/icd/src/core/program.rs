@@ -339,7 +339,8 @@ impl Program {
 
 impl Build {
     fn can_be_linked(&self) -> bool {
-        self.status != CL_BUILD_ERROR && self.info.number(CL_PROGRAM_BINARY_TYPE) != CL_PROGRAM_BINARY_TYPE_NONE.into()
+        self.status != CL_BUILD_ERROR
+            && self.info.number(CL_PROGRAM_BINARY_TYPE) != u64::from(CL_PROGRAM_BINARY_TYPE_NONE)
     }
 }
 
