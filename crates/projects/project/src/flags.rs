@@ -210,7 +210,7 @@ fn split_option(argument: &str) -> Option<(&str, Option<&str>)> {
 }
 
 fn is_listed(list: &str, name: &str) -> bool {
-    list.split_whitespace().any(|listed| listed.eq_ignore_ascii_case(name))
+    list.split_whitespace().any(|listed| listed == name || (name.len() > 1 && listed.eq_ignore_ascii_case(name)))
 }
 
 fn is_input(argument: &str) -> bool {
