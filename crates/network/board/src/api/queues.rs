@@ -11,8 +11,6 @@ use crate::object::{Handle, Kind};
 use crate::schedule::{Event, Queue, Work};
 use crate::{Result, require};
 
-const CL_EVENT_COMPUTE_UNIT_KERNWAY: cl_uint = 0x4B57_0001;
-
 pub fn clCreateCommandQueue(
     context: cl_context,
     device: cl_device_id,
@@ -206,7 +204,6 @@ fn event_info(event: &Handle<Event>, name: cl_uint) -> Result<Info> {
         CL_EVENT_CONTEXT => Info::of(event.context.address()),
         CL_EVENT_COMMAND_TYPE => Info::of(event.command),
         CL_EVENT_COMMAND_EXECUTION_STATUS => Info::of(event.status()),
-        CL_EVENT_COMPUTE_UNIT_KERNWAY => Info::text(event.compute_unit.get().ok_or(CL_INVALID_VALUE)?),
         CL_EVENT_REFERENCE_COUNT => Info::of(event.references()),
         CL_EVENT_COMPUTE_UNIT_KERNWAY => Info::text(&event.compute_unit().ok_or(CL_INVALID_VALUE)?),
         _ => return Err(CL_INVALID_VALUE),

@@ -54,9 +54,10 @@ impl Design {
             );
             return Err(complain(CL_INVALID_BINARY, message));
         };
+        let units = |kernel: &kernway_container::Kernel| Engines::new(&kernel.name, kernel.compute_units.len());
         let design = Arc::new(Self {
             file: file.to_vec(),
-            engines: container.kernels.iter().map(Engines::compute_units).map(Arc::new).collect(),
+            engines: container.kernels.iter().map(units).map(Arc::new).collect(),
             programs: code.sources.iter().map(DriverProgram::build).collect::<Result<_>>()?,
             library: code.library.map(|library| Library::open(&library.bytes)).transpose()?,
             container,

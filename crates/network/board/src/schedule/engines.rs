@@ -22,8 +22,6 @@ impl Job {
 /// Each thread starts with its first job, and ends with the group.
 pub struct Engines {
     name: String,
-    /// The name of each engine, if they are compute units.
-    pub units: Arc<[String]>,
     state: Arc<Mutex<State>>,
 }
 
@@ -41,13 +39,7 @@ struct Engine {
 impl Engines {
     pub fn new(name: &str, count: usize) -> Self {
         let state = State { engines: (0..count).map(|_| Engine::default()).collect(), waiting: VecDeque::new() };
-        Self { name: name.replace('\0', ""), units: Arc::default(), state: Arc::new(Mutex::new(state)) }
-    }
-
-    pub fn compute_units(kernel: &kernway_container::Kernel) -> Self {
-        let mut engines = Self::new(&kernel.name, kernel.compute_units.len());
-        engines.units = kernel.compute_units.iter().map(|unit| unit.name.clone()).collect();
-        engines
+        Self { name: name.replace('\0', ""), state: Arc::new(Mutex::new(state)) }
     }
 
     /// Runs a job on the first free engine of those `allowed`, and tells it which.

@@ -1,7 +1,7 @@
 //! Events: a command's status, its times, and what follows from its end.
 
 use std::cell::Cell;
-use std::sync::{Condvar, LazyLock, Mutex, OnceLock, PoisonError};
+use std::sync::{Condvar, LazyLock, Mutex, PoisonError};
 use std::time::Duration;
 
 use kernway_calls::*;
@@ -32,8 +32,6 @@ pub struct Event {
     /// Its queue and its place there. A user event has none.
     pub place: Option<(Handle<Queue>, u64)>,
     pub command: cl_command_type,
-    /// Where it ran, if it is a kernel.
-    pub compute_unit: OnceLock<String>,
     state: Mutex<State>,
     changed: Condvar,
 }
@@ -60,7 +58,7 @@ impl Event {
     pub fn new(context: Handle<Context>, place: Option<(Handle<Queue>, u64)>, command: cl_command_type) -> Self {
         let status = if place.is_some() { CL_QUEUED } else { CL_SUBMITTED };
         let state = Mutex::new(State { status, times: [now(); 4], ..State::default() });
-        Self { context, place, command, compute_unit: OnceLock::new(), state, changed: Condvar::new() }
+        Self { context, place, command, state, changed: Condvar::new() }
     }
 
     pub fn status(&self) -> cl_int {

@@ -146,9 +146,7 @@ impl Command {
         };
         // Only a user event can refuse to advance.
         let _ = event.advance(CL_SUBMITTED);
-        let units = engines.units.clone();
         engines.submit(allowed, move |engine| {
-            event.compute_unit.get_or_init(|| units.get(engine).cloned().unwrap_or_default());
             let outcome = if doomed.into_inner() || queue.is_halted() {
                 drop(run);
                 Err(CL_EXEC_STATUS_ERROR_FOR_EVENTS_IN_WAIT_LIST)
