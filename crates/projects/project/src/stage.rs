@@ -47,8 +47,8 @@ impl Project {
             Place::whole(&self.file).error("the project has kernels but no host program\nopen its system project")
         })?;
         let sources = HostSources::find(self, configuration)?;
-        let folder = plan.folder.join("run");
-        let staged = self.fill(&folder, &sources.folder, &plan.containers).map_err(cannot("fill", &folder))?;
+        let (folder, data) = (plan.folder.join("run"), self.data(configuration, &sources));
+        let staged = self.fill(&folder, &plan.containers, &data).map_err(cannot("fill", &folder))?;
 
         let arguments: Vec<OsString> = match &configuration.host.arguments {
             _ if !arguments.is_empty() => {
@@ -70,49 +70,61 @@ impl Project {
         Ok((command, Stage { folder, trace_reason, staged }))
     }
 
-    /// Gives `folder` the containers, the data in `home`, and that in its `src`. What an earlier call put there and
+    /// What the program may open by name: all in `home` and in its `src`, and from the folders where the vendor's
+    /// users leave inputs, what the sources name.
+    fn data(&self, configuration: &Configuration, sources: &HostSources) -> Vec<PathBuf> {
+        let inside = |folder: &str| paths::entries(&paths::join_ignoring_case(&sources.folder, folder));
+        let strings = sources.scans().flat_map(|scan| &scan.strings);
+        let named: BTreeSet<_> = strings.filter_map(|it| it.split('/').find(|name| !name.starts_with('.'))).collect();
+        let built = paths::as_file_name(&configuration.name);
+        let others = [&format!("{built}/{}-Default", self.name), &built, "data", "src/data"].map(inside).concat();
+        let others = others.into_iter().filter(|entry| named.contains(paths::file_name(entry)));
+        inside(".").into_iter().chain(inside("src")).chain(others).collect()
+    }
+
+    /// Gives `folder` the containers and the data, the first entry of each name. What an earlier call put there and
     /// this one does not is removed; what the program wrote stays.
-    fn fill(&self, folder: &Path, home: &Path, containers: &[PathBuf]) -> io::Result<BTreeSet<PathBuf>> {
-        let mut wanted: Vec<(PathBuf, PathBuf, bool)> = Vec::new();
-        let mut taken = BTreeSet::new();
-        let data = [paths::entries(home), paths::entries(&paths::join_ignoring_case(home, "src"))].concat();
+    fn fill(&self, folder: &Path, containers: &[PathBuf], data: &[PathBuf]) -> io::Result<BTreeSet<PathBuf>> {
+        fs::create_dir_all(folder)?;
+        let (mut copies, mut links, mut names) = (Vec::new(), Vec::new(), BTreeSet::new());
         for entry in containers.iter().chain(data.iter().filter(|entry| !folder.starts_with(entry))) {
-            let Some(name) = entry.file_name().filter(|name| taken.insert(name.to_owned())) else { continue };
+            let Some(name) = entry.file_name().filter(|name| names.insert(*name)) else { continue };
             match self.data_files(entry).filter(|_| !containers.contains(entry)) {
-                Some(files) => wanted.extend(files.into_iter().map(|(from, to)| (from, folder.join(to), true))),
-                None => wanted.push((entry.clone(), folder.join(name), false)),
+                Some(files) => copies.extend(files.into_iter().map(|(from, to)| (from, folder.join(to)))),
+                None => links.push((entry.clone(), folder.join(name))),
             }
         }
+        // Links go first, so that nothing below is done to the user's own files through one.
+        paths::entries(folder).iter().filter(|entry| entry.is_symlink()).try_for_each(|entry| {
+            let is_wanted = links.iter().any(|(_, name)| name == entry);
+            if is_wanted { Ok(()) } else { fs::remove_file(entry) }
+        })?;
 
-        fs::create_dir_all(folder)?;
         let list = folder.with_file_name(".stamps").join("staged");
-        let earlier: BTreeSet<PathBuf> =
-            serde_json::from_slice(&fs::read(&list).unwrap_or_default()).unwrap_or_default();
-        let staged: BTreeSet<_> = wanted.iter().map(|(_, to, _)| to.clone()).collect();
-        // A list from before the project was copied names files of the original.
-        for stale in earlier.difference(&staged).filter(|stale| stale.starts_with(folder)) {
+        let earlier = serde_json::from_slice::<BTreeSet<PathBuf>>(&fs::read(&list).unwrap_or_default());
+        let staged: BTreeSet<_> = copies.iter().chain(&links).map(|(_, to)| to.clone()).collect();
+        let is_copy = |path: &&PathBuf| path.starts_with(folder) && !links.iter().any(|(_, it)| path.starts_with(it));
+        for stale in earlier.unwrap_or_default().difference(&staged).filter(is_copy) {
             let _ = fs::remove_file(stale);
         }
-        for (from, to, copies) in &wanted {
-            if *copies { copy_if_changed(from, to)? } else { link(from, to)? }
-        }
         fs::write(list, serde_json::to_vec(&staged).unwrap_or_default())?;
+        copies.iter().try_for_each(|(from, to)| copy_if_changed(from, to))?;
+        links.iter().try_for_each(|(target, name)| link(target, name))?;
         Ok(staged)
     }
 
-    /// The data files and empty folders at `entry`, each with its path from beside `entry`. `None` if they are too many.
+    /// The data files and folders at `entry`, each with its path from beside `entry`. `None` if they are too many.
     fn data_files(&self, entry: &Path) -> Option<Vec<(PathBuf, PathBuf)>> {
         let (mut pending, mut files, mut bytes) = (vec![entry.to_owned()], Vec::new(), 0);
         for _ in 0..MAX_COPIED_FILES {
             let Some(path) = pending.pop() else { return (bytes <= MAX_COPIED_BYTES).then_some(files) };
             let is_code = paths::has_extension(&path, &SOURCE_EXTENSIONS) || paths::has_extension(&path, &NOT_DATA);
             let Some(metadata) = fs::metadata(&path).ok().filter(|_| !is_build_output(self, &path)) else { continue };
-            let inside = paths::entries(&path);
-            if metadata.is_dir() && inside.is_empty() || metadata.is_file() && !is_code {
+            if metadata.is_dir() || metadata.is_file() && !is_code {
                 bytes += metadata.len();
                 files.push((path.clone(), path.strip_prefix(entry.parent()?).ok()?.to_owned()));
+                pending.extend(paths::entries(&path));
             }
-            pending.extend(inside);
         }
         None
     }
@@ -121,7 +133,7 @@ impl Project {
 impl Stage {
     /// The names in the program's folder that Kernway did not put there.
     pub fn results(&self) -> Vec<String> {
-        let is_new = |entry: &PathBuf| !self.staged.iter().any(|staged| staged.starts_with(entry)) && entry.is_file();
+        let is_new = |entry: &PathBuf| !self.staged.contains(entry) && entry.is_file();
         paths::entries(&self.folder).into_iter().filter(is_new).map(|it| paths::file_name(&it).to_owned()).collect()
     }
 }
@@ -135,8 +147,7 @@ fn copy_if_changed(from: &Path, to: &Path) -> io::Result<()> {
     if fs::symlink_metadata(to).is_ok_and(|copy| state(&copy) == state(&original)) {
         return Ok(());
     }
-    to.parent().map_or(Ok(()), fs::create_dir_all)?;
-    // It may be a link, which copying would write through.
+    // A copy of a read-only file cannot be written over.
     let _ = fs::remove_file(to);
     fs::copy(from, to)?;
     fs::File::open(to)?.set_modified(original.modified()?)
@@ -197,7 +208,7 @@ fn usual_arguments(sources: &HostSources, plan: &Plan) -> Vec<OsString> {
     let containers = plan.containers.iter().map(OsString::from);
     if has_string("--xclbin_file") {
         containers.take(1).flat_map(|container| ["--xclbin_file".into(), container]).collect()
-    } else if uses_helper || names_one && !main.names.contains("argc") {
+    } else if uses_helper || names_one || has_string("XCL_BINDIR") {
         Vec::new()
     } else {
         containers.collect()

@@ -9,7 +9,8 @@ use crate::workspace::{Workspace, files};
 fn a_missing_source_is_named_with_the_line_that_asks_for_it() {
     let workspace = Workspace::new();
     workspace.rename("scale/src/scale.cl", "scale.cl");
-    workspace.refuses("project build scale", &["scale/project.sdx:6:9: ", "kernel scale, src/scale.cl, does not exist"]);
+    workspace
+        .refuses("project build scale", &["scale/project.sdx:6:9: ", "kernel scale, src/scale.cl, does not exist"]);
     workspace.rename("native/src/square.c", "square.c");
     workspace.refuses("project build native", &["native/project.sdx:5:7: ", "src/square.c, does not exist"]);
     fs::remove_dir_all(workspace.path("vitis/app_kernels")).unwrap();
@@ -77,7 +78,8 @@ fn malformed_xml_is_located() {
 fn xml_entities_are_refused_unread() {
     let workspace = Workspace::new();
     workspace.write("secret.txt", "swordfish");
-    let doctype = format!("?>\n<!DOCTYPE p [<!ENTITY e SYSTEM \"file://{}\">]>", workspace.path("secret.txt").display());
+    let doctype =
+        format!("?>\n<!DOCTYPE p [<!ENTITY e SYSTEM \"file://{}\">]>", workspace.path("secret.txt").display());
     workspace.edit("scale/project.sdx", "?>", &doctype);
     workspace.edit("scale/project.sdx", "name=\"scaler\"", "name=\"&e;\"");
     workspace.refuses("project show scale", &["project.sdx:2:", "entities are not allowed"]);

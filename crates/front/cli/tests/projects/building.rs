@@ -3,7 +3,6 @@
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 
-
 use crate::workshop::{Run, assert_mentions};
 use crate::workspace::{SCALED, Workspace};
 

@@ -44,7 +44,10 @@ fn a_vitis_system_opens_from_its_workspace_or_any_of_its_members() {
         let container = &shown["configurations"][0]["containers"][0];
         assert_eq!([&container["name"], &container["kernels"][0]["source"]], ["negation", "src/negate.cpp"], "{path}");
     }
-    assert_eq!(workspace.model("vitis/app_kernels")["configurations"][0]["containers"][0]["kernels"][0]["name"], "negate");
+    assert_eq!(
+        workspace.model("vitis/app_kernels")["configurations"][0]["containers"][0]["kernels"][0]["name"],
+        "negate"
+    );
 }
 
 #[test]
@@ -81,7 +84,9 @@ fn a_file_saved_from_a_web_page_is_read_with_a_warning() {
     let (clean, xml) = (workspace.model("scale"), workspace.read("scale/project.sdx"));
     assert_eq!(workspace.kernway("project show scale").succeeds().err, "");
     let escaped = xml.replace('<', "&lt;").replace('>', "&gt;");
-    for page in [format!("Raw | Blame <3\n{xml}© 2019 & on"), format!("<!DOCTYPE html><body><pre>{escaped}</pre></body>")] {
+    for page in
+        [format!("Raw | Blame <3\n{xml}© 2019 & on"), format!("<!DOCTYPE html><body><pre>{escaped}</pre></body>")]
+    {
         workspace.write("scale/project.sdx", page);
         assert_eq!(workspace.model("scale"), clean);
         assert_mentions(&workspace.kernway("project show scale").succeeds().err, &["warning: ", "text around its XML"]);

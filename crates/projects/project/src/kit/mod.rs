@@ -14,8 +14,9 @@ pub use tools::{Outcome, Tool};
 
 use crate::error::{Error, Result};
 
-const HEADERS: [(&str, &str); 7] = [
+const HEADERS: [(&str, &str); 8] = [
     ("sds_lib.h", include_str!("include/sds_lib.h")),
+    ("CL/cl.hpp", include_str!("include/cl.hpp")),
     ("CL/cl2.hpp", "#include <CL/opencl.hpp>\n"),
     ("CL/cl_version.h", include_str!("include/cl_version.h")),
     ("xil_printf.h", include_str!("include/standalone.h")),

@@ -91,7 +91,7 @@ impl Plan {
         };
         fs::create_dir_all(&self.folder).map_err(refusal)?;
         let marker = self.folder.join(".stamps");
-        if !marker.is_dir() && !crate::paths::entries(&self.folder).is_empty() {
+        if !crate::paths::entries(&self.folder).is_empty() && !marker.is_dir() {
             return Err(refusal(io::Error::other("it holds files that Kernway did not make")));
         }
         fs::create_dir_all(&marker).map_err(refusal)?;
