@@ -50,7 +50,7 @@ pub fn cpp_exports(kernel: &str, function: &str, count: usize) -> String {
 pub fn compiler(compilation: &Compilation) -> Command {
     let mut command = Command::new(&compilation.compiler);
     command.args(if compilation.job.debug { ["-Og", "-g"] } else { ["-O2", "-g0"] });
-    command.args(["-pipe", "-fPIC", "-fvisibility=hidden", "-fstack-clash-protection"]);
+    command.args(["-pipe", "-fPIC", "-fvisibility=hidden", "-fstack-clash-protection", "-ffunction-sections"]);
     // Circuits wrap, alias and round each operation, and code written for them counts on it.
     command.args(["-fwrapv", "-fno-strict-aliasing", "-ffp-contract=off", "-fsigned-char", "-Wno-attributes"]);
     if !compilation.compiler.to_string_lossy().contains("clang") {
@@ -64,7 +64,8 @@ pub fn compiler(compilation: &Compilation) -> Command {
 pub fn link(compilation: &mut Compilation, mut command: Command) -> Result<Vec<u8>, Error> {
     let path = compilation.scratch_path("kernel.so");
     // Symbolic binding keeps a kernel's function from yielding to one of the same name in the host program.
-    compilation.run(command.args(["-shared", "-Wl,-Bsymbolic,-z,defs", "-o"]).arg(&path))?;
+    // What the kernel never calls, such as a test bench, is dropped, and so may lack definitions.
+    compilation.run(command.args(["-shared", "-Wl,-Bsymbolic,-z,defs,--gc-sections", "-o"]).arg(&path))?;
     host::read(&path)
 }
 

@@ -3,6 +3,7 @@
 #ifndef KERNWAY_HLS_MATH_H
 #define KERNWAY_HLS_MATH_H
 
+#include <algorithm>
 #include <cmath>
 #include <cstdlib>
 #include <math.h>
@@ -59,6 +60,8 @@ using std::llrint;
 using std::llround;
 using std::lrint;
 using std::lround;
+using std::max;
+using std::min;
 using std::modf;
 using std::scalbn;
 using std::signbit;
@@ -77,8 +80,6 @@ template <class T> T pown(const T &x, int n) { return T(std::pow(double(x), n));
 template <class T> T powr(const T &x, const T &y) { return T(std::pow(double(x), double(y))); }
 template <class T> T divide(const T &x, const T &y) { return x / y; }
 template <class T> T mad(const T &x, const T &y, const T &z) { return x * y + z; }
-template <class T> T max(const T &x, const T &y) { return x < y ? y : x; }
-template <class T> T min(const T &x, const T &y) { return y < x ? y : x; }
 template <class T, class R> void sincos(const T &x, R *sine, R *cosine) {
     *sine = R(std::sin(double(x)));
     *cosine = R(std::cos(double(x)));

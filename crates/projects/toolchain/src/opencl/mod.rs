@@ -1,6 +1,7 @@
 //! Xilinx's OpenCL C. A kernel becomes standard OpenCL C for any device, unless it needs what only a thread on the CPU
-//! can give it: pipes or variables at program scope.
+//! can give it: pipes or variables at program scope, or very large arrays.
 
+mod arrays;
 mod constants;
 mod program;
 mod standard;

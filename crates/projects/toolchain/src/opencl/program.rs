@@ -4,6 +4,7 @@ use std::collections::HashSet;
 
 use kernway_container::ArgumentKind;
 
+use super::arrays;
 use super::types::{Types, address_space};
 use crate::source::{Edits, Function, Item, Source, Tokens, is_identifier};
 
@@ -13,8 +14,8 @@ pub struct Program<'a> {
     pub types: Types,
     /// Their declarations.
     pub pipes: Vec<Tokens>,
-    /// Pipes, variables that can change, and the functions that reach either.
-    shared_state: HashSet<&'a str>,
+    /// Pipes, variables that can change, functions with very large arrays, and the functions that reach any of them.
+    beyond_devices: HashSet<&'a str>,
 }
 
 impl<'a> Program<'a> {
@@ -25,8 +26,8 @@ impl<'a> Program<'a> {
         };
         let pipes = items.iter().filter(is_pipe).map(|item| item.tokens.clone()).collect();
         let types = Types::new(source, &items);
-        let mut program = Self { source, items, types, pipes, shared_state: HashSet::new() };
-        program.shared_state = program.find_shared_state();
+        let mut program = Self { source, items, types, pipes, beyond_devices: HashSet::new() };
+        program.beyond_devices = program.find_beyond_devices();
         program
     }
 
@@ -43,7 +44,7 @@ impl<'a> Program<'a> {
     }
 
     pub fn needs_thread(&self, function: &Function) -> bool {
-        self.shared_state.contains(self.source.at(function.name))
+        self.beyond_devices.contains(self.source.at(function.name))
     }
 
     pub fn is_for_threads_only(&self, item: &Item) -> bool {
@@ -104,11 +105,14 @@ impl<'a> Program<'a> {
         self.is_variable(item) && !self.has_word(item, is_fixed)
     }
 
-    fn find_shared_state(&self) -> HashSet<&'a str> {
+    fn find_beyond_devices(&self) -> HashSet<&'a str> {
         let source = self.source;
         let variables = self.items.iter().filter(|item| self.is_mutable_variable(item));
         let mut found: HashSet<_> =
             variables.flat_map(|item| self.declared_names(item.tokens.clone())).map(|at| source.at(at)).collect();
+        let is_large = |body: Tokens| arrays::are_too_large(source, &self.types, body);
+        let large = self.functions().filter(|function| function.body.clone().is_some_and(is_large));
+        found.extend(large.map(|function| source.at(function.name)));
         loop {
             let reaches = |function: &&Function| {
                 let is_new = !found.contains(source.at(function.name));
