@@ -130,7 +130,8 @@ template <class T> class stream<T, 0> {
     __attribute__((noinline)) void grow() {
         const size_t largest = size_t(1) << 32, capacity = capacity_ ? 2 * capacity_ : 16;
         void *memory = nullptr;
-        if (capacity * sizeof(T) > largest || posix_memalign(&memory, alignof(T) < 64 ? 64 : alignof(T), capacity * sizeof(T)))
+        const size_t bytes = capacity * sizeof(T), alignment = alignof(T) < 64 ? 64 : alignof(T);
+        if (bytes > largest || posix_memalign(&memory, alignment, bytes))
             kernway::fail(describe() + " has outgrown the memory for it, and nothing reads it: " + in_order());
         for (size_t index = 0; index < count_; ++index) {
             new (static_cast<T *>(memory) + index) T(*slot(index));

@@ -12,7 +12,8 @@ template <class Block> class write_lock;
 
 template <class Block> class stream_of_blocks<Block, 2> {
   public:
-    stream_of_blocks(int = 2, const char *name = nullptr, const char *file = __builtin_FILE(), int line = __builtin_LINE())
+    stream_of_blocks(int = 2, const char *name = nullptr, const char *file = __builtin_FILE(),
+                     int line = __builtin_LINE())
         : blocks_(name, file, line) {}
     ~stream_of_blocks() {
         while (blocks_.size()) delete blocks_.read();
@@ -48,7 +49,8 @@ template <class Block> class read_lock {
 
 template <class Block> class write_lock {
   public:
-    write_lock(stream_of_blocks<Block> &target) : target_(target), held_(new typename stream_of_blocks<Block>::Held()) {}
+    write_lock(stream_of_blocks<Block> &target)
+        : target_(target), held_(new typename stream_of_blocks<Block>::Held()) {}
     write_lock(const write_lock &) = delete;
     ~write_lock() { target_.blocks_.write(held_); }
     operator Block &() { return held_->block; }

@@ -191,7 +191,8 @@ template <class Body> int reporting(char *error, size_t error_size, Body body) {
 
 int kernway_kernels_open(uint32_t version, char *error, size_t error_size) {
     return reporting(error, error_size, [&] {
-        if (version != KERNWAY_KERNELS_VERSION) throw Failure{"another version of Kernway built the container; rebuild it"};
+        if (version != KERNWAY_KERNELS_VERSION)
+            throw Failure{"another version of Kernway built the container; rebuild it"};
         open_design();
     });
 }

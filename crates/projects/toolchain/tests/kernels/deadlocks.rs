@@ -28,8 +28,14 @@ fn kernels_that_wait_for_each_other_are_named_with_their_pipes() {
             error
         })
     };
-    assert_mentions(run_both(0), &["deadlock", "ask_1 waits to read pipe 'back'", "answer_1 waits to read pipe 'there'"]);
-    assert_mentions(run_both(100), &["write pipe 'there', which is full at 16", "write pipe 'back', which is full at 32"]);
+    assert_mentions(
+        run_both(0),
+        &["deadlock", "ask_1 waits to read pipe 'back'", "answer_1 waits to read pipe 'there'"],
+    );
+    assert_mentions(
+        run_both(100),
+        &["write pipe 'there', which is full at 16", "write pipe 'back', which is full at 32"],
+    );
 }
 
 #[test]

@@ -101,7 +101,10 @@ fn each_compute_unit_keeps_its_own_static_state_between_launches() {
         out
     };
     let card = Card::new(&container);
-    assert_eq!([count(&card, "count_1", 5), count(&card, "count_2", 7), count(&card, "count_1", 5)], [[5, 1], [7, 1], [10, 2]]);
+    assert_eq!(
+        [count(&card, "count_1", 5), count(&card, "count_2", 7), count(&card, "count_1", 5)],
+        [[5, 1], [7, 1], [10, 2]]
+    );
     drop(card);
     assert_eq!(count(&Card::new(&container), "count_1", 1), [1, 1]);
 }

@@ -51,7 +51,10 @@ fn a_stored_object_of_version_1_links_and_other_files_are_refused() {
     let job = workshop.link_job(&["k"]);
     workshop.write("k.xo", stored);
     let container = workshop.link(&job);
-    assert_eq!((container.platform.as_str(), container.kernels[0].compute_units[0].name.as_str()), ("a_board", "one_1"));
+    assert_eq!(
+        (container.platform.as_str(), container.kernels[0].compute_units[0].name.as_str()),
+        ("a_board", "one_1")
+    );
 
     for (text, fault) in [
         ("PK\x03\x04", "RTL"),

@@ -13,7 +13,8 @@ fn errors_point_at_the_users_file_and_line() {
     let opencl = "#include \"helper.h\"\nkernel void k(global int *a) {\n__attribute__((xcl_pipeline_loop\n))\n\
                   for (;;) a[0] = in_kernel;\n}";
     let piped = "pipe int p;\nkernel void k(global int *a) {\nread_pipe_block(p, a);\n\n*a = in_kernel; }";
-    let cpp = "#include \"helper.h\"\n#include <hls_stream.h>\nvoid k(int *a) {\nhls::stream<int> s;\n*a = in_kernel; }";
+    let cpp =
+        "#include \"helper.h\"\n#include <hls_stream.h>\nvoid k(int *a) {\nhls::stream<int> s;\n*a = in_kernel; }";
     let error = |name, text| workshop.compile("k", &workshop.write(name, text)).unwrap_err();
     assert_mentions(error("k.cpp", cpp), &["k.cpp:5:", "in_kernel", "helper.h:3:", "in_header"]);
     assert_mentions(error("piped.cl", piped), &["piped.cl:5:", "in_kernel"]);

@@ -33,7 +33,8 @@ kernel void plain(global int *out) { out[0] = 7; }
 #[test]
 fn the_vendors_dialect_runs_on_a_standard_driver_with_its_headers_gone() {
     let workshop = Workshop::new();
-    let header = workshop.write("include/sizes.h", "#include <stdint.h>\n#define WIDTH (8 >> 1)\ntypedef size_t count_t;\n");
+    let header =
+        workshop.write("include/sizes.h", "#include <stdint.h>\n#define WIDTH (8 >> 1)\ntypedef size_t count_t;\n");
     let source = workshop.write(
         "fill.cl",
         "\u{feff}#include <clc.h>\r\n#include \"sizes.h\"\r
@@ -49,14 +50,16 @@ fn the_vendors_dialect_runs_on_a_standard_driver_with_its_headers_gone() {
         }",
     );
     let (include_folders, defines) = (vec![workshop.path("include")], vec!["EXTRA=5".to_owned()]);
-    let report = workshop.toolchain.compile(&Compile { include_folders, defines, ..workshop.job("fill", &source) }).unwrap();
+    let report =
+        workshop.toolchain.compile(&Compile { include_folders, defines, ..workshop.job("fill", &source) }).unwrap();
     assert_eq!(report.inputs, [source, header]);
     let container = workshop.link(&workshop.link_job(&["fill"]));
     drop(workshop);
 
     let kernel = container.kernel("fill").unwrap();
     assert_eq!(kernel.work_group_size, Some([2, 1, 1]));
-    let arguments: Vec<_> = kernel.arguments.iter().map(|found| (found.name.as_str(), found.kind, found.size)).collect();
+    let arguments: Vec<_> =
+        kernel.arguments.iter().map(|found| (found.name.as_str(), found.kind, found.size)).collect();
     let (global, by_value) = (ArgumentKind::Global, ArgumentKind::Scalar);
     assert_eq!(arguments, [("out", global, 8), ("count", by_value, 8), ("negates", by_value, 1)]);
     let Some(out) = device::run(&container, "fill", [4, 2, 2], &["8=3", "1=1"]) else { return };
@@ -72,7 +75,8 @@ fn built_in_functions_on_a_thread_match_the_systems_driver() {
     let card = Card::new(&build("all.cl", &format!("#define WITH_PIPE\n{source}"), &["builtins"]));
     let mut out = vec![0; 1024];
     card.run_range("builtins_1", &mut [Value::Buffer(&mut out)], 8, 4).unwrap();
-    let differences: Vec<_> = (0..1024).filter(|&at| out[at] != expected[at]).map(|at| (at, out[at], expected[at])).collect();
+    let differences: Vec<_> =
+        (0..1024).filter(|&at| out[at] != expected[at]).map(|at| (at, out[at], expected[at])).collect();
     assert_eq!(differences, []);
 }
 

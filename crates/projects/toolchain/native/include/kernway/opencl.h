@@ -61,7 +61,7 @@ template <class T, class Change> T update(volatile T *place, Change change) {
     return seen;
 }
 #define KERNWAY_ATOMIC(name, result)                                                                                   \
-    template <class T> T atomic_##name(volatile T *place, typename same<T>::type y = 1, typename same<T>::type z = 0) { \
+    template <class T> T atomic_##name(volatile T *place, same<T> y = 1, same<T> z = 0) {                              \
         return update(place, [=](T x) { return T(result); });                                                          \
     }                                                                                                                  \
     template <class... A> auto atom_##name(A... arguments) { return atomic_##name(arguments...); }

@@ -212,7 +212,8 @@ template <class To, bool Saturates, rounding Mode, class From> To convert_lane(F
         if (down && nearest > exact) return nextafter(nearest, To(-INFINITY));
         return up && nearest < exact ? nextafter(nearest, To(INFINITY)) : nearest;
     } else if constexpr (is_float<From>) {
-        return saturate<To>(Mode == rounding::rte ? rint(x) : Mode == rounding::rtp ? ceil(x) : Mode == rounding::rtn ? floor(x) : x);
+        if (Mode == rounding::rte) return saturate<To>(rint(x));
+        return saturate<To>(Mode == rounding::rtp ? ceil(x) : Mode == rounding::rtn ? floor(x) : x);
     } else {
         return Saturates ? saturate<To>(wide(x)) : To(x);
     }

@@ -13,9 +13,9 @@ using ptrdiff_t = __PTRDIFF_TYPE__;
 using intptr_t = __INTPTR_TYPE__;
 using uintptr_t = __UINTPTR_TYPE__;
 
-template <bool, class T> struct only_if {};
-template <class T> struct only_if<true, T> { using type = T; };
-template <class T> struct same { using type = T; };
+// T, where an argument must not take part in deducing it.
+template <class T> struct identity { using type = T; };
+template <class T> using same = typename identity<T>::type;
 
 template <int Bytes> struct integer;
 template <> struct integer<1> { using with_sign = char; using without_sign = uchar; };
@@ -64,7 +64,7 @@ template <class T, int N> struct vec : lanes<T, N == 3 ? 4 : N> {
     vec() = default;
     vec(T value) { KERNWAY_EACH lane[i] = value; }
     template <class A, class B, class... Rest> vec(const A &a, const B &b, const Rest &...rest) {
-        static_assert(((width<A> + width<B>) + ... + width<Rest>) == N, "a vector literal needs one value for each lane");
+        static_assert(((width<A> + width<B>) + ... + width<Rest>) == N, "a vector needs one value for each lane");
         int next = 0;
         auto append = [&](const auto &part, int count) {
             for (int i = 0; i < count; ++i) lane[next++] = lane_of(part, i);
