@@ -24,11 +24,11 @@ pub(super) fn resolve(targets: &[Target], device: &Device, precision: Precision)
         Hardware::Cpu(info) => Resolved::Cpu(Cpu { level: info.level, caches: info.caches }),
         Hardware::Gpu(info) => Resolved::Gpu(sized(&info)),
     });
-    let own = [present.as_ref().map_or(Target::HostCpu, |present| Target::of_isa(present.isa()))];
+    let own = [present.map_or(Target::HostCpu, |present| Target::of_isa(present.isa()))];
     let resolve_one = |target: &Target| {
         check(target, precision)?;
-        if let Some(present) = present.as_ref().filter(|present| Some(present.isa()) == target.isa()) {
-            return Ok(present.clone());
+        if let Some(present) = present.filter(|present| Some(present.isa()) == target.isa()) {
+            return Ok(present);
         }
         Ok(match target.isa() {
             None => {

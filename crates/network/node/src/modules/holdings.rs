@@ -44,6 +44,8 @@ pub(super) struct Session {
 #[derive(Default)]
 pub(super) struct Spare(Mutex<Vec<Tensor>>);
 
+/// With the number of threads that was asked for.
+type DeviceChoice = (DeviceId, Option<usize>);
 /// With the number of its threads.
 type OpenDevice = (Box<dyn Device>, usize);
 
@@ -54,7 +56,7 @@ pub(super) struct Holdings {
     sessions: Mutex<HashMap<u64, Arc<Session>>>,
     residents: Mutex<HashMap<u64, (Resident, Reservation)>>,
     /// Sessions that ask for the same threads share them.
-    devices: Mutex<HashMap<(DeviceId, Option<usize>), Weak<OpenDevice>>>,
+    devices: Mutex<HashMap<DeviceChoice, Weak<OpenDevice>>>,
     occupied: Mutex<HashMap<DeviceId, Occupation>>,
 }
 

@@ -24,6 +24,9 @@ const PRECISIONS: [(Precision, kernway_base::Precision); 4] = [
     (Precision::Bf16, kernway_base::Precision::Bf16),
 ];
 
+/// A case's module, and its session if that is loaded already.
+type Prepared = (Module, Option<Session>);
+
 struct Case {
     name: &'static str,
     graph: Graph,
@@ -64,7 +67,7 @@ pub fn run(
 
     // One at a time, and printed at once, so that a fault or a hang points to its case.
     let width = cases.iter().map(|case| case.name.len()).max().unwrap_or(0);
-    let report = |((case, precision, _), prepared): ((&Case, &Precision, _), Result<(Module, Option<Session>)>)| {
+    let report = |((case, precision, _), prepared): ((&Case, &Precision, _), Result<Prepared>)| {
         let limit = if *precision == Precision::F32 { 1e-4 } else { 1e-2 };
         let session = prepared.and_then(|(module, session)| session.map_or_else(|| load(&module), Ok));
         let (passed, text) = match session.and_then(|session| without_panic(|| case.error(&session))) {
