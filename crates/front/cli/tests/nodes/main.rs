@@ -2,6 +2,7 @@
 
 mod clients;
 mod faults;
+mod kernels;
 mod keys;
 mod limits;
 #[path = "../support/network.rs"]
@@ -16,3 +17,6 @@ mod skip;
 mod starting;
 mod strangers;
 mod tickets;
+#[allow(dead_code, reason = "these tests use a part")]
+#[path = "../exec/workshop.rs"]
+mod workshop;
