@@ -149,7 +149,9 @@ fn a_worker_that_is_too_busy_to_read_ends_when_its_link_closes() {
 
 #[test]
 fn a_client_learns_that_its_worker_crashed_and_others_go_on() {
-    let node = Node::setup().with_metrics().arguments("--tls on").start();
+    // With no OpenCL driver, whose handlers would swallow a signal that is only sent. `kernels` has those cases.
+    let no_drivers = tempfile::tempdir().unwrap();
+    let node = Node::setup().with_metrics().arguments("--tls on").env("OCL_ICD_VENDORS", no_drivers.path()).start();
     let mut bystander = Link::to(&node);
     for (fault, name) in [(Signal::SEGV, "SIGSEGV"), (Signal::ABORT, "SIGABRT")] {
         let client = Link::to(&node);

@@ -1,11 +1,12 @@
 //! Workers that run real OpenCL kernels on PoCL, which brings signal handlers and threads of its own.
 
-use std::io::{BufRead, BufReader};
-use std::process::{Command, Stdio};
+use std::process::{Child, Command, Stdio};
 use std::slice;
 
+use rustix::process::Signal;
+
 use crate::clients::latest_worker;
-use crate::node::{KERNWAY, Node, is_running, wait_until};
+use crate::node::{KERNWAY, Node, is_running, signal, wait_until};
 use crate::workshop::{Run, Workshop, assert_mentions};
 
 fn workshop() -> Option<Workshop> {
@@ -27,20 +28,35 @@ fn a_kernel_that_faults_is_reported_as_a_crash_and_the_node_goes_on() {
     assert_eq!(program(&workshop, &node, "behave").succeeds().out, "42\n");
 }
 
+fn start_spinning(workshop: &Workshop, node: &Node) -> Child {
+    program(workshop, node, "behave").succeeds();
+    // All but the last read.
+    let until_the_spin = 2 * node.metric("kernway_opencl_commands_total") - 1;
+    let client = program(workshop, node, "spin").stderr(Stdio::piped()).spawn().unwrap();
+    wait_until("the kernel is enqueued", || node.metric("kernway_opencl_commands_total") == until_the_spin);
+    client
+}
+
 #[test]
 fn a_kernel_that_never_ends_dies_with_its_client() {
     let Some(workshop) = workshop() else { return };
     let node = Node::setup().with_metrics().start();
-    program(&workshop, &node, "behave").succeeds();
-    // All but the last read.
-    let until_the_spin = 2 * node.metric("kernway_opencl_commands_total") - 1;
-    let mut client = program(&workshop, &node, "spin").stderr(Stdio::piped()).spawn().unwrap();
-    BufReader::new(client.stderr.as_mut().unwrap()).read_line(&mut String::new()).unwrap();
-    wait_until("the kernel is enqueued", || node.metric("kernway_opencl_commands_total") == until_the_spin);
+    let mut client = start_spinning(&workshop, &node);
     let worker = latest_worker(&node);
     client.kill().unwrap();
     client.wait().unwrap();
     wait_until("the worker has ended", || !is_running(worker));
+}
+
+#[test]
+fn an_abort_is_reported_although_the_driver_took_over_the_signal() {
+    let Some(workshop) = workshop() else { return };
+    let node = Node::setup().with_metrics().start();
+    let client = start_spinning(&workshop, &node);
+    let sent = node.metric("kernway_sent_bytes_total");
+    wait_until("the worker has made its periodic check", || node.metric("kernway_sent_bytes_total") > sent);
+    signal(latest_worker(&node), Signal::ABORT);
+    assert_mentions(&String::from_utf8_lossy(&client.wait_with_output().unwrap().stderr), &["crashed with SIGABRT"]);
 }
 
 #[test]

@@ -30,7 +30,6 @@ int main(int count, char **arguments) {
     cl_mem cell = clCreateBuffer(context, CL_MEM_COPY_HOST_PTR, sizeof value, &value, NULL);
     clSetKernelArg(kernel, 0, sizeof cell, &cell);
     if (launch(queue, kernel, 0, 0)) return 4;
-    fputs("the first kernel is done\n", stderr);
 
     cl_long offset = strcmp(arguments[1], "crash") ? 0 : (cl_long)1 << 58;
     if (launch(queue, kernel, offset, !strcmp(arguments[1], "spin"))) return 1;

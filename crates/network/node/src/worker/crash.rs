@@ -25,16 +25,13 @@ impl Crashes {
     pub fn catch() -> io::Result<Self> {
         let (reader, writer) = io::pipe()?;
         ALARM.store(writer.into_raw_fd(), Relaxed);
-        for signal in FAULTS {
-            // SAFETY: zeros are a valid `sigaction`, and the handler calls only what a signal handler may.
-            unsafe {
-                let mut action: libc::sigaction = mem::zeroed();
-                action.sa_sigaction = on_fault as extern "C" fn(c_int) as usize;
-                action.sa_flags = libc::SA_ONSTACK;
-                libc::sigaction(signal, &action, ptr::null_mut());
-            }
-        }
+        FAULTS.into_iter().for_each(handle);
         Ok(Self(reader))
+    }
+
+    /// LLVM's handler steps aside and returns. A fault then happens again and reaches ours, but an abort does not.
+    pub fn reclaim_abort(&self) {
+        handle(libc::SIGABRT);
     }
 
     pub fn signal(&self) -> c_int {
@@ -48,6 +45,16 @@ impl Crashes {
 impl AsFd for Crashes {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.0.as_fd()
+    }
+}
+
+fn handle(signal: c_int) {
+    // SAFETY: zeros are a valid `sigaction`, and the handler calls only what a signal handler may.
+    unsafe {
+        let mut action: libc::sigaction = mem::zeroed();
+        action.sa_sigaction = on_fault as extern "C" fn(c_int) as usize;
+        action.sa_flags = libc::SA_ONSTACK;
+        libc::sigaction(signal, &action, ptr::null_mut());
     }
 }
 

@@ -70,6 +70,9 @@ impl Guard {
         let memory_limit = self.worker.settings().memory_limit;
         let period = if memory_limit.is_some() { MEMORY_CHECK_PERIOD } else { CHECK_PERIOD };
         loop {
+            // A driver may load at any time.
+            self.crashes.reclaim_abort();
+            self.count_traffic();
             let mut sources = [
                 PollFd::new(&self.crashes, PollFlags::IN),
                 PollFd::new(&self.control, PollFlags::IN),
@@ -91,7 +94,6 @@ impl Guard {
                 tracing::warn!("{excess}");
                 self.end_because(&excess.to_string());
             }
-            self.count_traffic();
         }
     }
 
