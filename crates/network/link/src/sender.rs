@@ -60,6 +60,7 @@ struct State {
     /// Writers take turns in order. The socket is free when the two are equal.
     turns_given: u64,
     turns_ended: u64,
+    is_closing: bool,
     /// The batch is to go at the end of the current turn, or by the keeper.
     is_due: bool,
     ended: Option<Error>,
@@ -154,6 +155,7 @@ impl Sender {
     /// Sends the batch, if that can be done within a second, and closes the link.
     pub fn close(&self) {
         let link = self.link();
+        lock(&link.state).is_closing = true;
         self.flush_soon();
         let is_busy = |state: &mut State| state.ended.is_none() && (state.is_due || state.is_writing());
         drop(link.turn_ended.wait_timeout_while(lock(&link.state), CLOSING_TIME, is_busy));
@@ -247,8 +249,12 @@ impl Link {
             }
         };
         state.turns_ended += 1;
+        // Waking nobody would still cost a system call.
+        let is_awaited = state.is_writing() || state.is_closing;
         drop(state);
-        self.turn_ended.notify_all();
+        if is_awaited {
+            self.turn_ended.notify_all();
+        }
         written.map_err(|cause| self.end(describe(&cause)))
     }
 
