@@ -5,6 +5,7 @@ use std::fs;
 
 use crate::loading::preloaded;
 use crate::prints_the_same;
+use crate::skip::skip;
 use crate::workshop::{Run, Workshop, assert_mentions, nodes};
 
 #[test]
@@ -26,7 +27,6 @@ fn a_device_answers_as_it_does_natively_but_for_what_cannot_cross_a_link() {
     }
     assert_eq!([&remote["1029"], &remote["1053"]], ["0100000000000000", "0000000000000000"]);
     assert_mentions(&remote["extensions"], &["cl_khr_fp64", "cl_khr_global_int32_base_atomics"]);
-    assert!(!remote["extensions"].contains("cl_khr_command_buffer"));
 }
 
 #[test]
@@ -67,6 +67,14 @@ fn a_kernel_that_casts_const_away_is_seen_by_the_next_node() {
 }
 
 #[test]
+fn a_command_buffer_replays_what_was_recorded() {
+    let Some(workshop) = Workshop::with("command_buffers") else { return };
+    if workshop.kernway("exec -- ./command_buffers").succeeds().out.is_empty() {
+        skip("this needs version 0.9.0 of cl_khr_command_buffer");
+    }
+}
+
+#[test]
 fn a_sub_device_runs_kernels() {
     let Some(workshop) = Workshop::with("sub_devices") else { return };
     prints_the_same(&workshop, "sub_devices", 1);
@@ -77,6 +85,7 @@ fn headers_on_the_client_are_found_and_logs_show_the_users_paths() {
     let Some(workshop) = Workshop::with("headers") else { return };
     for (path, text) in [
         ("here.h", "#define VALUE 1"),
+        ("inc/here.h", "#define VALUE 0"),
         ("inc/outer.h", "\u{feff}/* #include \"nothing.h\" */\r\n  #  include \"deep/inner.h\"\r\n"),
         ("inc/deep/inner.h", "#pragma once\n#include \"../../up.h\"\n#include \"../deep/inner.h\""),
         ("up.h", "#define VALUE 2"),

@@ -11,6 +11,7 @@ use crate::core::context::Context;
 use crate::core::event::Event;
 use crate::core::handle::{self, Object};
 use crate::core::queue::Queue;
+use crate::core::recording::Recording;
 
 pub fn require(condition: bool, error: cl_int) -> Result<()> {
     if condition { Ok(()) } else { Err(error) }
@@ -111,11 +112,17 @@ pub struct Events {
     count: cl_uint,
     list: *const cl_event,
     event: *mut cl_event,
+    /// Takes the command in place of its queue.
+    recording: Option<Arc<Recording>>,
 }
 
 impl Events {
     pub unsafe fn new(count: cl_uint, list: *const cl_event, event: *mut cl_event) -> Events {
-        Events { count, list, event }
+        Events { count, list, event, recording: None }
+    }
+
+    pub fn recorded_in(recording: Arc<Recording>) -> Events {
+        Events { count: 0, list: std::ptr::null(), event: std::ptr::null_mut(), recording: Some(recording) }
     }
 
     pub fn wait_list(&self, context: &Arc<Context>) -> Result<Vec<Arc<Event>>> {
@@ -134,6 +141,9 @@ impl Events {
     }
 
     pub fn enqueue(self, queue: &Arc<Queue>, kind: cl_command_type, command: Command, blocking: cl_bool) -> Result<()> {
+        if let Some(recording) = &self.recording {
+            return recording.add(command);
+        }
         let after = self.wait_list(&queue.context)?;
         self.give(queue.enqueue(kind, command, &after, blocking != CL_FALSE)?);
         Ok(())

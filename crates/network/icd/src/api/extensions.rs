@@ -29,7 +29,7 @@ fn address_of(name: &[u8]) -> Option<*mut c_void> {
         b"clEnqueueBroadcastBufferWWU" => collectives::clEnqueueBroadcastBufferWWU as _,
         b"clEnqueueWriteBuffersWWU" => collectives::clEnqueueWriteBuffersWWU as _,
         b"clEnqueueReduceBufferWWU" => collectives::clEnqueueReduceBufferWWU as _,
-        _ => return None,
+        _ => return super::recording::address_of(name),
     })
 }
 

@@ -23,6 +23,7 @@ mod platform;
 mod program;
 mod query;
 mod queue;
+mod recording;
 mod rectangle;
 mod sampler;
 mod transfer;

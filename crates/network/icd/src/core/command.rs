@@ -10,6 +10,7 @@ use super::kernel::Launch;
 use super::memory::{Memory, View};
 
 /// A command that has been validated. Mapping and migration have their own methods on the queue.
+#[derive(Clone)]
 pub enum Command {
     /// With an empty wait list, these two wait for all that the queue holds.
     Marker,

@@ -26,6 +26,8 @@ pub struct Event {
     is_fault: AtomicBool,
     is_awaited: AtomicBool,
     pub(super) times: OnceLock<Times>,
+    /// The first of several commands, if this event stands for them all.
+    pub(super) begins_with: OnceLock<Arc<Event>>,
     callbacks: Mutex<Vec<(cl_int, Callback)>>,
 }
 
@@ -72,6 +74,7 @@ impl Event {
             is_fault: AtomicBool::new(false),
             is_awaited: AtomicBool::new(false),
             times: OnceLock::new(),
+            begins_with: OnceLock::new(),
             callbacks: Mutex::default(),
         })
     }
@@ -126,7 +129,9 @@ impl Event {
     /// When the command was queued, submitted, started and ended, on the host's monotonic clock. None unless its queue
     /// profiles and it is complete.
     pub fn profile(&self) -> Option<Times> {
-        (self.status() == CL_COMPLETE).then(|| self.times.get().copied()).flatten()
+        let own = (self.status() == CL_COMPLETE).then(|| self.times.get().copied()).flatten()?;
+        let [queued, submitted, started, _] = self.begins_with.get().and_then(|first| first.profile()).unwrap_or(own);
+        Some([queued, submitted, started, own[3]])
     }
 
     pub(super) fn outcome(&self) -> Option<Outcome> {

@@ -55,6 +55,8 @@ const EXTENSIONS: &[&str] = &[
     "cl_nv_pragma_unroll",
 ];
 
+const COMMAND_BUFFERS: &str = "cl_khr_command_buffer";
+
 const ABSENT_LANGUAGE_FEATURES: &[&str] = &["__opencl_c_device_enqueue", "__opencl_c_pipes"];
 
 /// What the specification wants to be zero on a device without SVM, device-side queues and pipes.
@@ -86,6 +88,8 @@ const BEFORE_1_2: &[(cl_device_info, usize)] = &[
 ];
 
 pub fn keep_what_works(info: &mut Info) {
+    let has_our_command_buffers = has_our_command_buffers(info);
+    let works = |name: &str| is_listed(name) || name == COMMAND_BUFFERS && has_our_command_buffers;
     let text = info.text(CL_DEVICE_EXTENSIONS);
     let extensions = text.split_whitespace().filter(|name| works(name)).collect::<Vec<_>>().join(" ") + "\0";
     info.insert(CL_DEVICE_EXTENSIONS, extensions.into_bytes().into());
@@ -100,7 +104,14 @@ pub fn keep_what_works(info: &mut Info) {
     }
 }
 
-fn works(extension: &str) -> bool {
+/// The extension is provisional, and its calls changed after version 0.9.3.
+fn has_our_command_buffers(info: &Info) -> bool {
+    let mut entries = info.bytes(CL_DEVICE_EXTENSIONS_WITH_VERSION).chunks_exact(size_of::<cl_name_version>());
+    entries
+        .any(|entry| matches!(entry, [0..=3, 0x90, 0, 0, name @ ..] if until_nul(name) == COMMAND_BUFFERS.as_bytes()))
+}
+
+fn is_listed(extension: &str) -> bool {
     EXTENSIONS
         .iter()
         .any(|known| known.strip_suffix('*').map_or(extension == *known, |start| extension.starts_with(start)))

@@ -77,7 +77,8 @@ impl Includes {
         }
         let (mut parts, mut found) = (self.parts.clone(), self.found.clone());
         if let Some(folder) = self.search.last().filter(|_| self.uses_working_folder) {
-            parts.extend([text(b" -I "), OptionPart::Folder(found.folders.len() as u32)]);
+            // Compilers look there first.
+            parts.splice(..0, [text(b"-I "), OptionPart::Folder(found.folders.len() as u32), text(b" ")]);
             found.folders.push((b".".to_vec().into(), bytes_of(folder).into()));
         }
         (Some(parts), found)
@@ -153,13 +154,12 @@ impl Includes {
             }
             return;
         }
-        let mut is_found = beside.is_some_and(|folder| self.take(&folder.join(path)));
-        for index in 0..self.found.folders.len() {
-            is_found |= self.take(&self.search[index].join(path));
+        if let Some(folder) = beside {
+            self.take(&folder.join(path));
         }
-        // Compilers take a program's source to lie in the working folder.
-        if let Some(folder) = self.search.get(self.found.folders.len()).filter(|_| !is_found).cloned() {
-            self.uses_working_folder |= self.take(&folder.join(path));
+        for index in 0..self.search.len() {
+            let is_there = self.take(&self.search[index].join(path));
+            self.uses_working_folder |= is_there && index == self.found.folders.len();
         }
     }
 

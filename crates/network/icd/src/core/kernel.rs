@@ -33,6 +33,7 @@ pub enum Setting {
 }
 
 /// A kernel and its arguments as they were at the moment of enqueueing.
+#[derive(Clone)]
 pub struct Launch {
     pub kernel: Arc<Kernel>,
     pub arguments: Vec<Argument>,

@@ -23,6 +23,7 @@ pub mod node;
 pub mod platform;
 pub mod program;
 pub mod queue;
+pub mod recording;
 pub mod sampler;
 mod upload;
 

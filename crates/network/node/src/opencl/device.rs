@@ -13,6 +13,7 @@ use super::native::{Raw, Result, check, list, lock, query_each};
 const CORE_PARAMETERS: RangeInclusive<u32> = CL_DEVICE_TYPE..=0x1075;
 /// What is asked only of a device with the extension.
 const EXTENSION_PARAMETERS: &[(&str, RangeInclusive<u32>)] = &[
+    ("cl_khr_command_buffer", 0x12A9..=0x12AA),
     ("cl_khr_spir", 0x40E0..=0x40E0),
     ("cl_khr_pci_bus_info", 0x410F..=0x410F),
     ("cl_khr_spirv_queries", 0x12B9..=0x12BB),

@@ -23,7 +23,7 @@ pub struct Mirror<'a> {
 impl<'a> Mirror<'a> {
     pub fn write(client: &'a ClientFiles, folder: &Path) -> io::Result<Mirror<'a>> {
         let digest = blake3::hash(&postcard::to_stdvec(client).map_err(io::Error::other)?);
-        let mirror = Mirror { client, root: std::path::absolute(folder)?.join(&digest.to_hex()[..32]) };
+        let mirror = Mirror { client, root: folder.join(&digest.to_hex()[..32]) };
         let touch = || fs::File::open(&mirror.root)?.set_modified(SystemTime::now());
         if *client == ClientFiles::default() || touch().is_ok() {
             return Ok(mirror);

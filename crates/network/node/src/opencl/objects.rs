@@ -44,7 +44,7 @@ impl Objects {
         Objects {
             cl,
             platform_filter,
-            header_folder: cache_folder.join("headers"),
+            header_folder: std::path::absolute(&cache_folder).unwrap_or(cache_folder).join("headers"),
             on_error: Arc::new(on_error),
             devices: OnceLock::new(),
             contexts: Table::new(CL_INVALID_CONTEXT),
@@ -147,7 +147,14 @@ impl Objects {
     }
 
     fn all_devices(&self) -> &Devices {
-        self.devices.get_or_init(|| Devices::find(self.cl, self.platform_filter.as_deref()))
+        self.devices.get_or_init(|| {
+            let devices = Devices::find(self.cl, self.platform_filter.as_deref());
+            // Compilers look first in the working folder, where a header of the node's could hide the client's.
+            if let Err(error) = std::env::set_current_dir("/") {
+                tracing::warn!("cannot leave the working folder: {error}");
+            }
+            devices
+        })
     }
 
     fn listed(&self, indices: &[DeviceIndex]) -> Result<Vec<Arc<Device>>> {

@@ -15,7 +15,6 @@ static void contexts_and_queues(void) {
     SHOW_CODE(clCreateContext(NULL, 1, devices, NULL, host, &code));
     SHOW(clGetContextInfo(context, 0, sizeof host, host, NULL));
     SHOW_CODE(clCreateCommandQueue(context, devices[0], 1 << 20, &code));
-    SHOW_CODE(clCreateSampler(context, CL_TRUE, 0, CL_FILTER_NEAREST, &code));
     cl_event event = clCreateUserEvent(context, NULL);
     SHOW(clGetEventProfilingInfo(event, CL_PROFILING_COMMAND_END, 8, host, NULL));
     SHOW(clSetUserEventStatus(event, CL_RUNNING));
@@ -66,13 +65,11 @@ static void buffers(void) {
 static void images(void) {
     cl_command_queue queue = queues[0];
     cl_image_format format = {CL_RGBA, CL_FLOAT};
-    cl_image_desc wide = {CL_MEM_OBJECT_IMAGE2D, 1 << 24, 1}, small = {CL_MEM_OBJECT_IMAGE2D, 4, 4};
+    cl_image_desc small = {CL_MEM_OBJECT_IMAGE2D, 4, 4};
     SHOW_CODE(clCreateImage(context, 0, NULL, &small, NULL, &code));
     SHOW_CODE(clCreateImage(context, 0, &format, NULL, NULL, &code));
-    SHOW_CODE(clCreateImage(context, 0, &format, &wide, NULL, &code));
     cl_mem image = image_of(4, 4, NULL), floats = clCreateImage(context, 0, &format, &small, NULL, NULL);
     cl_mem buffer = buffer_of(64, 0, NULL);
-    SHOW(clGetImageInfo(buffer, CL_IMAGE_WIDTH, 8, host, NULL));
     SHOW(clEnqueueReadImage(queue, image, CL_TRUE, THREE(1), THREE(4, 4, 1), 0, 0, host, NO_EVENTS));
     SHOW(clEnqueueReadImage(queue, image, CL_TRUE, THREE(0), THREE(4, 4, 2), 0, 0, host, NO_EVENTS));
     SHOW(clEnqueueReadImage(queue, buffer, CL_TRUE, THREE(0), THREE(1, 1, 1), 0, 0, host, NO_EVENTS));

@@ -26,6 +26,12 @@ int main(void) {
     }
     EXPECT(clRetainSampler((void *)buffer), CL_INVALID_SAMPLER);
 
+    /* PoCL does not give the specification's codes for these. */
+    cl_image_format format = {CL_RGBA, CL_FLOAT};
+    EXPECT_CODE(clCreateImage2D(context, 0, &format, 1 << 24, 1, 0, NULL, &code), CL_INVALID_IMAGE_SIZE);
+    EXPECT(clGetImageInfo(buffer, CL_IMAGE_WIDTH, 0, NULL, &size), CL_INVALID_MEM_OBJECT);
+    EXPECT_CODE(clCreateSampler(context, CL_TRUE, 0, CL_FILTER_NEAREST, &code), CL_INVALID_VALUE);
+
     /* A kernel does not keep its argument alive. */
     OK(clSetKernelArg(kernel, 0, sizeof buffer, &buffer));
     OK(clReleaseMemObject(buffer));

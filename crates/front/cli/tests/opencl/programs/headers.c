@@ -11,7 +11,7 @@ static void show(const char *source, const char *options) {
 
 int main(void) {
     set_up();
-    show("#include \"here.h\"" KERNEL, NULL);
+    show("#include \"here.h\"" KERNEL, "-I inc");
     show("#include <outer.h>" KERNEL, "-I inc");
     show("#define NAME \"named.h\"\n#include NAME" KERNEL, "-Iinc/");
     show("#define Q(x) #x\n#define TEXT(x) Q(x)\n#include TEXT(NAME)" KERNEL, "-I./inc -DNAME=named.h");

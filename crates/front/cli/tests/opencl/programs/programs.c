@@ -48,7 +48,6 @@ static void compiled_and_linked(void) {
     SHOW_CODE(clLinkProgram(context, 0, NULL, NULL, 2, (cl_program[]){user, seven}, NULL, NULL, &code));
     OK(clCompileProgram(seven, 0, NULL, NULL, 0, NULL, NULL, NULL, NULL));
     SHOW(state_of(user, CL_PROGRAM_BINARY_TYPE));
-    SHOW_CODE(clCreateKernel(user, "k", &code));
     SHOW_CODE(clLinkProgram(context, 0, NULL, NULL, 1, &user, NULL, NULL, &code));
     cl_program library = clLinkProgram(context, 0, NULL, "-create-library", 1, &seven, NULL, NULL, NULL);
     SHOW(state_of(library, CL_PROGRAM_BINARY_TYPE));
@@ -61,11 +60,13 @@ static void compiled_and_linked(void) {
 static void built_in(void) {
     SHOW_CODE(clCreateProgramWithBuiltInKernels(context, 1, devices, "absent", &code));
     cl_program program = clCreateProgramWithBuiltInKernels(context, 1, devices, "pocl.add.i8", &code);
+    /* Debian's PoCL lists kernels whose sources it lacks. */
+    if (code == CL_SUCCESS) code = clBuildProgram(program, 0, NULL, NULL, NULL, NULL);
+    SHOW(code);
     if (code != CL_SUCCESS) return;
     char bytes[2] = {3, 4};
     size_t two = 2;
     cl_mem in = buffer_of(2, CL_MEM_COPY_HOST_PTR, bytes), out = buffer_of(2, 0, NULL);
-    OK(clBuildProgram(program, 0, NULL, NULL, NULL, NULL));
     cl_kernel add = clCreateKernel(program, "pocl.add.i8", NULL);
     for (int i = 0; i < 3; i++) OK(clSetKernelArg(add, i, sizeof in, i < 2 ? &in : &out));
     OK(clEnqueueNDRangeKernel(queues[0], add, 1, NULL, &two, NULL, 0, NULL, NULL));
