@@ -32,7 +32,7 @@ unsafe extern "C" fn clCreateCommandBufferKHR(
     const SIMULTANEOUS_USE: cl_properties = 1;
     // SAFETY: the caller's arrays and error argument.
     unsafe {
-        run(&[error], || {
+        run("clCreateCommandBufferKHR", &[error], || {
             require(count == 1, CL_INVALID_VALUE)?;
             let queue = handle::get::<Queue>(array(queues, count, CL_INVALID_VALUE)?[0])?;
             let properties = arguments::properties(properties, CL_INVALID_VALUE)?;
@@ -48,17 +48,17 @@ unsafe extern "C" fn clCreateCommandBufferKHR(
 
 extern "C" fn clRetainCommandBufferKHR(recording: RecordingHandle) -> cl_int {
     // SAFETY: there is no error argument.
-    unsafe { run(&[], || handle::retain::<Recording>(recording)) }
+    unsafe { run("clRetainCommandBufferKHR", &[], || handle::retain::<Recording>(recording)) }
 }
 
 extern "C" fn clReleaseCommandBufferKHR(recording: RecordingHandle) -> cl_int {
     // SAFETY: there is no error argument.
-    unsafe { run(&[], || handle::release::<Recording>(recording).map(drop)) }
+    unsafe { run("clReleaseCommandBufferKHR", &[], || handle::release::<Recording>(recording).map(drop)) }
 }
 
 extern "C" fn clFinalizeCommandBufferKHR(recording: RecordingHandle) -> cl_int {
     // SAFETY: there is no error argument.
-    unsafe { run(&[], || handle::get::<Recording>(recording)?.finish()) }
+    unsafe { run("clFinalizeCommandBufferKHR", &[], || handle::get::<Recording>(recording)?.finish()) }
 }
 
 unsafe extern "C" fn clEnqueueCommandBufferKHR(
@@ -71,7 +71,7 @@ unsafe extern "C" fn clEnqueueCommandBufferKHR(
 ) -> cl_int {
     // SAFETY: the caller's arrays, and its place for the event.
     unsafe {
-        run(&[], || {
+        run("clEnqueueCommandBufferKHR", &[], || {
             let recording = handle::get::<Recording>(recording)?;
             require(count <= 1, CL_INVALID_VALUE)?;
             let own = &recording.queue;
@@ -108,7 +108,7 @@ unsafe extern "C" fn clGetCommandBufferInfoKHR(
         _ => Err(CL_INVALID_VALUE),
     };
     // SAFETY: the caller's places for the answer.
-    unsafe { run(&[], || answer(handle::get(recording)?, Query::new(room, value, size))) }
+    unsafe { run("clGetCommandBufferInfoKHR", &[], || answer(handle::get(recording)?, Query::new(room, value, size))) }
 }
 
 fn barrier(queue: cl_command_queue, events: Events) -> Result<()> {
@@ -145,7 +145,7 @@ macro_rules! commands {
         ) -> cl_int {
             // SAFETY: the caller's arrays, and its place for the sync point.
             unsafe {
-                run(&[], || {
+                run(stringify!($name), &[], || {
                     let recording = handle::get::<Recording>(recording)?;
                     require(queue.is_null(), CL_INVALID_COMMAND_QUEUE)?;
                     require(mutable_handle.is_null(), CL_INVALID_VALUE)?;
