@@ -25,7 +25,7 @@ fn main() -> ExitCode {
     if let Some(result) = commands::stand_in() {
         return exit_code(result);
     }
-    let result = match CommandLine::parse_from(dcld::translated_arguments()).command {
+    let result = match dcld::command().unwrap_or_else(|| CommandLine::parse().command) {
         #[cfg(feature = "compiler")]
         Command::Model(command) => models::carry_out(*command),
         Command::Devices { network, json } => commands::devices(&network, json),

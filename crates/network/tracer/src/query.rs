@@ -71,7 +71,7 @@ impl Below {
             None => label += " (a part)",
         }
         let node = crate::calls::unrecorded(|| self.node_of(platform, device));
-        label + &node.map(|node| format!(" on {node}")).unwrap_or_default()
+        node.map(|node| node + "/").unwrap_or_default() + &label
     }
 
     fn devices_of(self, platform: Handle) -> Vec<Handle> {

@@ -81,7 +81,11 @@ fn describe_llvm() -> Result<String> {
 
 fn describe_gpus(kind: DeviceKind) -> Result<String> {
     let lines: Vec<_> = kind.devices()?.iter().map(|info| format!("{} is {}", info.device, summary(info))).collect();
-    ensure!(!lines.is_empty(), "the driver is installed, but finds no device");
+    let complaint = match kind {
+        DeviceKind::OpenCl => "no device; install your device's OpenCL driver, or pocl-opencl-icd to run on the processor",
+        _ => "the driver is installed, but finds no device",
+    };
+    ensure!(!lines.is_empty(), "{complaint}");
     Ok(lines.join("\n"))
 }
 

@@ -46,7 +46,7 @@ fn a_program_set_up_the_dopencl_way_runs() {
     let Some(workshop) = Workshop::with("platforms") else { return };
     workshop.kernway("icd install --dopencl").env("DCL_HOME", workshop.path("dcl")).succeeds();
     let (talkative, first) = Daemon::start(&workshop, &["-pPortable", "127.0.0.1:0"], "VERBOSE");
-    let (quiet, second) = Daemon::start(&workshop, &["127.0.0.1:0", "--force-flush"], "ERROR");
+    let (quiet, second) = Daemon::start(&workshop, &["--force-flush", "127.0.0.1:0"], "ERROR");
     let (_empty, third) = Daemon::start(&workshop, &["127.0.0.1:0", "-pNoSuchPlatform"], "ERROR");
     fs::write(workshop.path("dcl.nodes"), format!("# three nodes\r\n{first}\r\n\r\n{second}\r\n{third}")).unwrap();
 

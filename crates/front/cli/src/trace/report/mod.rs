@@ -16,7 +16,10 @@ const SCRIPT: &str = include_str!("timeline.js");
 pub fn write(records: &Path, summary: &Summary, out: &mut dyn Write) -> io::Result<()> {
     let programs = escaped(&summary.programs());
     let title = if programs.is_empty() { "No OpenCL call was made".into() } else { format!("Trace of {programs}") };
-    let devices: Vec<_> = summary.devices.keys().map(|device| escaped(device)).collect();
+    let devices = match summary.devices.keys().collect::<Vec<_>>()[..] {
+        [only] => escaped(only),
+        ref all => counted(all.len() as u64, "device"),
+    };
     write!(
         out,
         "<!doctype html>\n<html lang=\"en\">\n<meta charset=\"utf-8\">\n\
@@ -24,7 +27,6 @@ pub fn write(records: &Path, summary: &Summary, out: &mut dyn Write) -> io::Resu
          <meta name=\"generator\" content=\"Kernway {version}\">\n<title>{title}</title>\n<style>\n{STYLE}</style>\n\
          <h1>{title}</h1>\n<p class=\"quiet\">{devices}</p>\n",
         version = env!("CARGO_PKG_VERSION"),
-        devices = devices.join(" · "),
     )?;
     if summary.processes.iter().any(|process| process.is_cut) {
         writeln!(
@@ -96,7 +98,8 @@ fn write_tables(summary: &Summary, out: &mut dyn Write) -> io::Result<()> {
         let rate = per_second.map(|rate| bytes(rate as u64) + "/s").unwrap_or_default();
         Row { kind: *kind, names: vec![name, meaning(*kind)], totals, more: vec![grouped(totals.bytes), rate] }
     });
-    let note = "Times are those that the device reports.";
+    let note = "Times are those that the device reports, which leave out the network. A move between nodes is timed \
+                from request to answer.";
     write_table(out, "Transfers", note, &["Command", "Direction", "Count", "Bytes", "Rate"], transfers.collect())?;
 
     let calls = by_time(&summary.calls).into_iter();
