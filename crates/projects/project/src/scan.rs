@@ -17,6 +17,7 @@ pub struct Scan {
     pub includes: Vec<String>,
     pub strings: Vec<String>,
     pub names: BTreeSet<String>,
+    /// Not counting the guard with which a header serves both languages.
     pub has_extern_c: bool,
     /// False if the file could not be read, or is too large.
     pub is_complete: bool,
@@ -47,7 +48,9 @@ impl Scan {
                 (Mark('#'), Some(Name("if" | "ifdef" | "ifndef"))) => conditions += 1,
                 (Mark('#'), Some(Name("endif"))) => conditions = conditions.saturating_sub(1),
                 (Name("include"), Some(String(name))) => scan.includes.push(name.to_string()),
-                (Name("extern"), Some(String("C"))) => scan.has_extern_c = true,
+                (Name("extern"), Some(String("C"))) => {
+                    scan.has_extern_c |= !matches!(tokens[..at].last(), Some((_, Name("__cplusplus"))));
+                }
                 (Name("main"), Some(Mark('('))) if braces == 0 && is_definition(&tokens, at) => {
                     scan.main = Some(1 + text[..*offset].matches('\n').count());
                     scan.main_is_conditional = conditions > 0;

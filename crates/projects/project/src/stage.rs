@@ -220,7 +220,7 @@ pub fn trace_file(folder: &Path) -> Result<Option<PathBuf>> {
     let files = ["xrt.ini", "sdaccel.ini"].map(|name| paths::join_ignoring_case(folder, name));
     let Some(file) = files.into_iter().find(|file| file.is_file()) else { return Ok(None) };
     let turns_on = |entry: &text::Entry| {
-        let value = entry.value.unwrap_or_default().split(';').next().unwrap_or_default().trim().trim_matches('"');
+        let value = entry.value.unwrap_or_default().split(';').next().unwrap_or_default().trim();
         let is_off = ["", "false", "off", "0"].iter().any(|off| value.eq_ignore_ascii_case(off));
         entry.section == "debug" && TRACE_KEYS.split_whitespace().any(|key| key == entry.key) && !is_off
     };

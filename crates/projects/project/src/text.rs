@@ -73,6 +73,7 @@ pub fn ini_entries(content: &str) -> Vec<Entry<'_>> {
             section = name.trim().to_ascii_lowercase();
         } else if !text.is_empty() && !text.starts_with(';') {
             let (key, value) = text.split_once('=').map_or((text, None), |(key, value)| (key, Some(value.trim())));
+            let value = value.map(|it| it.strip_prefix('"').and_then(|it| it.strip_suffix('"')).unwrap_or(it));
             entries.push(Entry { section: section.clone(), key: key.trim().to_ascii_lowercase(), value, line });
         }
     }

@@ -34,6 +34,10 @@ pub fn doctor(args: &DoctorArgs) -> Result<()> {
         ("driver", crate::commands::icd::describe_driver(), "optional"),
         ("cache", describe_cache(), "warning"),
     ];
+    for needed in kernway_toolchain::Toolchain::default().requirements() {
+        let found = needed.found.map(|path| format!("{} at {}", needed.name, path.display()));
+        findings.push(("project", found.map_err(anyhow::Error::msg), "optional"));
+    }
     let node = matches!(device, Device::Remote(_)).then(|| describe_device(&device));
     let is_reached = node.as_ref().is_none_or(Result::is_ok);
     findings.extend(node.map(|found| ("node", found.map(|summary| format!("{device} is {summary}")), FAILED)));

@@ -52,7 +52,20 @@ fn a_vitis_host_is_given_its_container_and_runs_an_hls_kernel() {
 
 #[test]
 fn an_sdsoc_project_runs_natively_with_arms_unsigned_char() {
-    assert_eq!(Workspace::new().kernway("project run native").succeeds().out, "4 9 16, char 200\n");
+    let workspace = Workspace::new();
+    assert_eq!(workspace.kernway("project run native").succeeds().out, "4 9 16, char 200\n");
+    workspace.edit("native/src/main.c", "#include \"sds_lib.h\"", "");
+    assert_eq!(workspace.kernway("project run native").succeeds().out, "4 9 16, char 200\n");
+}
+
+#[test]
+fn a_c_file_is_compiled_as_c_for_a_host_that_declares_it_so() {
+    let Some(workspace) = Workspace::with_opencl() else { return };
+    workspace.edit("scale/src/host.cpp", "#include \"numbers.h\"", "extern \"C\" {\n#include \"numbers.h\"\n}");
+    // The vendor's users leave inputs in its build folder, where their programs start.
+    workspace.edit("scale/src/host.cpp", "../../data/numbers.txt", "left_behind.txt");
+    workspace.write("scale/Debug/left_behind.txt", "1 2 3");
+    assert_eq!(workspace.kernway("project run scale").succeeds().out, SCALED);
 }
 
 #[test]

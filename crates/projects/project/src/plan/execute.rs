@@ -18,13 +18,11 @@ use crate::sources::EXCLUDE_ONE;
 use crate::text;
 
 /// What to do about a compiler's message.
-const ADVICE: [(&str, &str); 6] = [
+const ADVICE: [(&str, &str); 4] = [
     ("multiple definition of `main'", EXCLUDE_ONE),
     ("undefined reference to `main'", "none of the host's sources defines `main`"),
     ("CL/cl.h: No such", "install the OpenCL headers: `apt install opencl-headers`"),
     ("CL/opencl.hpp: No such", "install OpenCL's C++ header: `apt install opencl-clhpp-headers`"),
-    ("ap_int.h: No such", "`kernway doctor` says how to get the HLS headers"),
-    ("ap_fixed.h: No such", "`kernway doctor` says how to get the HLS headers"),
 ];
 
 pub enum Progress<'a> {

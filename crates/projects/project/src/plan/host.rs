@@ -9,6 +9,7 @@ use crate::error::Place;
 use crate::kit::Kit;
 use crate::model::{Configuration, Kind, Processor, Project};
 use crate::paths;
+use crate::scan::Scan;
 use crate::sources::HostSources;
 
 /// The starts of the options that only `sds++` has, and how many values follow each.
@@ -104,6 +105,13 @@ impl HostBuild<'_> {
         paths::has_extension(source, &["c"]) && !as_cpp
     }
 
+    /// On a 32-bit board, C may call `sds_alloc` without its header. Here that would cut the pointer in half.
+    fn relies_on_undeclared_sds_lib(&self) -> bool {
+        let includes = |it: &Scan| it.names.contains("sds_lib") || it.includes.iter().any(|it| it == "sds_lib.h");
+        let calls = self.sources.scans().any(|scan| scan.names.contains("sds_alloc"));
+        self.project.kind == Kind::Sdsoc && calls && !self.sources.scans().any(includes)
+    }
+
     fn compile_options(&self, forwarding: Option<&PathBuf>) -> Vec<OsString> {
         let HostBuild { project, configuration, sources, toolchain } = self;
         let name = configuration.name.to_ascii_lowercase();
@@ -112,6 +120,11 @@ impl HostBuild<'_> {
         if toolchain.is_native && project.processor(configuration) != Processor::X86_64 {
             // So `char` is as it is on Arm.
             options.push("-funsigned-char".into());
+        }
+        // Older library headers brought `NULL` with them.
+        options.extend(["-include".into(), "stddef.h".into()]);
+        if self.relies_on_undeclared_sds_lib() {
+            options.extend(["-include".into(), "sds_lib.h".into()]);
         }
         match project.kind {
             Kind::Sdsoc => options.push("-D__SDSCC__".into()),

@@ -75,7 +75,9 @@ fn read_option(tool: Element, option: Element, origin: &Origin, configuration: &
             return Ok(());
         }
         "libs" | "libFiles" => {
-            let (flags, names) = values.iter().map(|it| it.to_string()).partition(|it| it.starts_with('-'));
+            // Variables here stand for parts of the vendor's installation.
+            let known = values.iter().filter(|it| !it.contains('$'));
+            let (flags, names) = known.map(|it| it.to_string()).partition(|it| it.starts_with('-'));
             add_new(&mut host.libraries, names);
             flags
         }

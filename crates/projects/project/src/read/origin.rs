@@ -74,6 +74,7 @@ impl Origin {
             });
             match with_path {
                 Some((option, path)) => options.extend(self.path(&path).into_iter().flat_map(|it| [option.into(), it])),
+                None if word.starts_with("${") => {}
                 None => options.push(word),
             }
         }
