@@ -3,7 +3,7 @@
 //! A background thread reads while nobody waits. A node can therefore always send, and never deadlocks with us.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::{Arc, Condvar, Mutex, MutexGuard};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::thread;
 use std::time::Duration;
 
@@ -48,6 +48,7 @@ struct State {
     waiters: usize,
     sleepers: usize,
     background: Background,
+    is_hurried: bool,
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -116,6 +117,15 @@ impl Pump {
         }
     }
 
+    /// Has the background thread read now, for a caller that is about to wait on another link.
+    pub fn hurry(&self) {
+        let mut state = lock(&self.0.state);
+        if state.background != Background::Reading && state.waiters == 0 {
+            state.is_hurried = true;
+            self.0.waiters_left.notify_one();
+        }
+    }
+
     /// Has every waiter look at its condition again. A handler need not call it.
     pub fn wake(&self) {
         let mut state = lock(&self.0.state);
@@ -166,9 +176,8 @@ impl Shared {
         while state.lost.is_none() {
             let seen = state.waits_begun;
             state.background = Background::Resting;
-            drop(state);
-            thread::sleep(QUIET_TIME);
-            state = lock(&self.state);
+            state = self.waiters_left.wait_timeout(state, QUIET_TIME).unwrap_or_else(PoisonError::into_inner).0;
+            let seen = if std::mem::take(&mut state.is_hurried) { state.waits_begun } else { seen };
             while state.waits_begun == seen && state.waiters == 0 && state.reader.is_some() {
                 state.background = Background::Reading;
                 state = self.read(state, None).0;

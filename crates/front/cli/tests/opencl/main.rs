@@ -1,11 +1,15 @@
 //! The OpenCL driver, with C programs of our own: what they do on PoCL they must do through a node.
 
+mod commands;
 mod loading;
+mod many_nodes;
 #[path = "../support/node.rs"]
 mod node;
 mod objects;
+mod scenario;
 #[path = "../../../../../tests/skip.rs"]
 mod skip;
+mod tap;
 mod vendors;
 #[allow(dead_code, reason = "each test crate uses a part")]
 #[path = "../exec/workshop.rs"]

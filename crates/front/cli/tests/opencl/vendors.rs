@@ -6,7 +6,7 @@ use crate::node::{Node, NodeSetup};
 use crate::workshop::{Run, Workshop, assert_mentions};
 
 /// A node with two platforms, "Mock One" and "Mock Two", of one device each.
-fn node_with_mock(workshop: &Workshop, version: &str) -> NodeSetup {
+pub fn node_with_mock(workshop: &Workshop, version: &str) -> NodeSetup {
     workshop.compile("mock_driver", &["-shared", "-fPIC", "-ldl", &format!("-DVERSION={version}")]);
     fs::create_dir_all(workshop.path("vendors")).unwrap();
     fs::write(workshop.path("vendors/mock.icd"), workshop.path("mock_driver").as_os_str().as_encoded_bytes()).unwrap();

@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::collections::VecDeque;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Condvar, Mutex, Once};
 use std::time::Duration;
 
@@ -48,10 +48,15 @@ impl Drop for Expected {
 /// Gives posted callbacks a moment to end. Many programs count on that when a blocking call returns, though OpenCL does
 /// not promise it. The wait is bounded because a callback may need a lock that the caller holds.
 pub fn settle() {
-    const PATIENCE: Duration = Duration::from_millis(20);
+    const FULL_PATIENCE_US: u64 = 20_000;
+    static PATIENCE_US: AtomicU64 = AtomicU64::new(FULL_PATIENCE_US);
     let busy = || UNFINISHED.load(Ordering::SeqCst) > 0;
     if busy() && !IS_CALLBACK_THREAD.get() {
-        drop(IDLE.wait_timeout_while(lock(&WAITING), PATIENCE, |_| busy()));
+        let patience = PATIENCE_US.load(Ordering::Relaxed);
+        let waited = IDLE.wait_timeout_while(lock(&WAITING), Duration::from_micros(patience), |_| busy());
+        // A program whose callbacks are always slow or blocked soon stops paying for this.
+        let was_in_vain = waited.is_ok_and(|(_, wait)| wait.timed_out());
+        PATIENCE_US.store(if was_in_vain { (patience / 2).max(100) } else { FULL_PATIENCE_US }, Ordering::Relaxed);
     }
 }
 

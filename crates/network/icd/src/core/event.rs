@@ -150,6 +150,10 @@ impl Event {
         self.is_awaited.store(true, SeqCst);
         flushing::flush_all();
         if let Some(queue) = &self.queue {
+            let sites = &self.context.sites;
+            if sites.len() > 1 && graph::holds_commands() {
+                sites.iter().filter(|site| site.node.id != queue.node().id).for_each(|site| site.node.attend());
+            }
             queue.node().read_until(has_ended);
         }
         graph::wait_until(has_ended);

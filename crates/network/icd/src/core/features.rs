@@ -99,6 +99,9 @@ pub fn keep_what_works(info: &mut Info) {
         info.entry(*name).and_modify(|value| value.fill(0));
     }
     info.insert(CL_DEVICE_EXECUTION_CAPABILITIES, CL_EXEC_KERNEL.to_ne_bytes().to_vec().into());
+    // A node runs such a queue in order if it must.
+    let queues = info.number(CL_DEVICE_QUEUE_PROPERTIES) | CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE;
+    info.insert(CL_DEVICE_QUEUE_PROPERTIES, queues.to_ne_bytes().to_vec().into());
     for &(name, size) in BEFORE_1_2 {
         info.entry(name).or_insert_with(|| vec![0; size].into());
     }

@@ -137,6 +137,11 @@ impl Node {
         let _ = self.pump.wait().wait_until(is_done);
     }
 
+    /// Has the node's reports handled at once, while this thread waits for another's.
+    pub(super) fn attend(&self) {
+        self.pump.wait().hurry();
+    }
+
     pub(super) fn poll(&self) {
         self.pump.wait().poll();
     }

@@ -21,15 +21,18 @@ static cl_device_id devices[8];
 static cl_uint device_count;
 static cl_context context;
 static cl_command_queue queues[8];
+/* For `set_up`. */
+static void (*on_error)(const char *, const void *, size_t, void *);
+static cl_command_queue_properties queue_properties;
 
 static inline void set_up(void) {
     cl_int code;
     OK(clGetPlatformIDs(1, &platform, NULL));
     OK(clGetDeviceIDs(platform, CL_DEVICE_TYPE_ALL, 8, devices, &device_count));
-    context = clCreateContext(NULL, device_count, devices, NULL, NULL, &code);
+    context = clCreateContext(NULL, device_count, devices, on_error, NULL, &code);
     OK(code);
     for (cl_uint i = 0; i < device_count; i++) {
-        queues[i] = clCreateCommandQueue(context, devices[i], 0, &code);
+        queues[i] = clCreateCommandQueue(context, devices[i], queue_properties, &code);
         OK(code);
     }
 }

@@ -1,5 +1,6 @@
 /* An ICD that shows PoCL's two devices as two vendors' platforms, by changing PoCL's dispatch table.
- * With VERSION 110 every newer call aborts. With 300 it has sub-groups of 4, and an IL that is OpenCL C. */
+ * With VERSION 110 it is a card with memory of its own and no out-of-order queues, and every newer call aborts.
+ * With 300 it has sub-groups of 4, and an IL that is OpenCL C. */
 #define CL_TARGET_OPENCL_VERSION 300
 #include <CL/cl_icd.h>
 #include <dlfcn.h>
@@ -39,6 +40,10 @@ static cl_int device_ids(cl_platform_id platform, cl_device_type type, cl_uint r
 static cl_int device_info(cl_device_id device, cl_uint name, size_t room, void *out, size_t *size) {
     if (name == CL_DEVICE_VERSION) return VERSION_TEXT;
     if (VERSION == 110 && name > CL_DEVICE_OPENCL_C_VERSION) return CL_INVALID_VALUE;
+    if (VERSION == 110 && name == CL_DEVICE_HOST_UNIFIED_MEMORY) return answer(&(cl_bool){CL_FALSE}, 4, room, out, size);
+    if (VERSION == 110 && name == CL_DEVICE_QUEUE_ON_HOST_PROPERTIES) {
+        return answer(&(cl_ulong){CL_QUEUE_PROFILING_ENABLE}, 8, room, out, size);
+    }
     return name == CL_DEVICE_IL_VERSION ? TEXT("Mock_1.0") : real.clGetDeviceInfo(device, name, room, out, size);
 }
 
@@ -52,6 +57,11 @@ static cl_int build(cl_program program, cl_uint count, const cl_device_id *devic
                     void (*notify)(cl_program, void *), void *data) {
     if (VERSION == 110 && options && strstr(options, "-cl-kernel-arg-info")) return CL_INVALID_BUILD_OPTIONS;
     return real.clBuildProgram(program, count, devices, options, notify, data);
+}
+
+/* PoCL lacks this call, which OpenCL 1.1 has. */
+static cl_int wait_for_events(cl_command_queue queue, cl_uint count, const cl_event *events) {
+    return real.clEnqueueBarrierWithWaitList(queue, count, events, NULL);
 }
 
 static cl_program from_il(cl_context context, const void *il, size_t length, cl_int *code) {
@@ -79,7 +89,7 @@ static cl_int platform_ids(cl_uint room, cl_platform_id *out, cl_uint *count) {
         table->clGetPlatformInfo = platform_info, table->clGetDeviceIDs = device_ids;
         table->clGetDeviceInfo = device_info, table->clCreateContext = create_context, table->clBuildProgram = build;
         table->clCreateProgramWithIL = from_il, table->clSetProgramSpecializationConstant = specialize;
-        table->clGetKernelSubGroupInfo = sub_group_info;
+        table->clGetKernelSubGroupInfo = sub_group_info, table->clEnqueueWaitForEvents = wait_for_events;
         void **newer = (void **)&table->clCreateSubDevices, **last = (void **)&table->clSetContextDestructorCallback;
         while (VERSION == 110 && newer <= last) *newer++ = abort;
     }

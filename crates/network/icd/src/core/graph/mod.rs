@@ -143,6 +143,12 @@ pub(super) fn end_user_event(event: &Arc<Event>, outcome: Outcome) -> Result<()>
     Ok(())
 }
 
+/// Whether some command has yet to be sent, which any node's report may bring about.
+pub(super) fn holds_commands() -> bool {
+    let graph = lock(&GRAPH);
+    graph.steps.len() > graph.in_flight
+}
+
 pub(super) fn wait_until(is_done: impl Fn() -> bool) {
     if !is_done() {
         drop(sleep_until(|_| is_done()));

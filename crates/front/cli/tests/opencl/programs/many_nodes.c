@@ -1,0 +1,103 @@
+/* Scenarios on two nodes. */
+#include "rig.h"
+
+enum { SIZE = 8 << 20, WORDS = SIZE / 4 };
+
+static cl_mem filled(cl_command_queue queue, size_t size, cl_uint word) {
+    cl_mem buffer = buffer_of(size, 0, NULL);
+    OK(clEnqueueFillBuffer(queue, buffer, &word, sizeof word, 0, size, 0, NULL, NULL));
+    OK(clFinish(queue));
+    return buffer;
+}
+
+static cl_event blend(cl_command_queue queue, cl_mem to, cl_mem from) {
+    cl_kernel kernel = new_kernel("blend");
+    cl_event event;
+    size_t one = 1;
+    OK(clSetKernelArg(kernel, 0, sizeof to, &to));
+    OK(clSetKernelArg(kernel, 1, sizeof from, &from));
+    OK(clSetKernelArg(kernel, 2, 4, &(cl_uint){0}));
+    OK(clEnqueueNDRangeKernel(queue, kernel, 1, NULL, &one, &one, 0, NULL, &event));
+    return event;
+}
+
+/* The large buffer needs to move once: after that both nodes only read it. */
+static void shared_input(void) {
+    cl_mem input = filled(queues[0], SIZE, 7);
+    for (int i = 1; i < 6; i++) {
+        cl_mem output = filled(queues[i % 2], 64, 1);
+        blend(queues[i % 2], output, input);
+        HOLDS(first_word(queues[i % 2], output) == 10);
+    }
+}
+
+/* The first node never ends its kernel on one half, and the second works on the other all the same. */
+static void halves(void) {
+    cl_mem whole = filled(queues[0], 8192, 1), low = new_part(whole, 0, 4096), high = new_part(whole, 4096, 4096);
+    OK(clEnqueueMigrateMemObjects(queues[1], 1, &high, 0, 0, NULL, NULL));
+    OK(clFinish(queues[1]));
+    cl_event endless = launch(queues[0], new_kernel("hang"), low, 1, 1, NULL);
+    launch(queues[1], new_kernel("advance"), high, 2, 1, NULL);
+    HOLDS(first_word(queues[1], high) == 33 && status_of(endless) > CL_COMPLETE);
+}
+
+static cl_ulong now(void) {
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    return time.tv_sec * 1000000000ull + time.tv_nsec;
+}
+
+static cl_ulong time_of(cl_event event, cl_profiling_info name) {
+    cl_ulong time;
+    OK(clGetEventProfilingInfo(event, name, sizeof time, &time, NULL));
+    return time;
+}
+
+static void one_clock(void) {
+    cl_kernel advance = new_kernel("advance");
+    cl_mem buffer = filled(queues[0], 64, 0);
+    cl_event events[20];
+    cl_ulong last_end = now();
+    for (int i = 0; i < 20; i++) events[i] = launch(queues[i % 2], advance, buffer, i, 1, i ? events[i - 1] : NULL);
+    OK(clWaitForEvents(20, events));
+    for (int i = 0; i < 20; i++) {
+        for (cl_profiling_info name = CL_PROFILING_COMMAND_QUEUED; name < CL_PROFILING_COMMAND_END; name++) {
+            HOLDS(time_of(events[i], name) <= time_of(events[i], name + 1));
+        }
+        HOLDS(last_end <= time_of(events[i], CL_PROFILING_COMMAND_START));
+        last_end = time_of(events[i], CL_PROFILING_COMMAND_END);
+    }
+    HOLDS(last_end <= now());
+}
+
+/* The second node goes away at the meeting. */
+static void loss(void) {
+    cl_kernel advance = new_kernel("advance");
+    cl_mem copied = filled(queues[1], 64, 5), stale = filled(queues[0], 64, 1), own = filled(queues[0], 64, 2);
+    cl_uint word = 8;
+    HOLDS(first_word(queues[0], copied) == 5);
+    launch(queues[1], advance, stale, 1, 1, NULL);
+    OK(clFinish(queues[1]));
+    cl_event running = launch(queues[1], new_kernel("hang"), filled(queues[1], 64, 0), 1, 1, NULL);
+    cl_event waiting = launch(new_queue(0, 0), advance, own, 1, 1, running);
+    meet("running");
+
+    HOLDS(clFinish(queues[1]) < 0);
+    HOLDS(clWaitForEvents(1, &waiting) < 0 && status_of(running) < 0);
+    while (!context_errors) nap();
+    HOLDS(clEnqueueReadBuffer(queues[1], own, CL_TRUE, 0, 4, &word, 0, NULL, NULL) < 0);
+    HOLDS(clEnqueueReadBuffer(queues[0], stale, CL_TRUE, 0, 4, &word, 0, NULL, NULL) < 0);
+    HOLDS(first_word(queues[0], copied) == 5);
+    launch(queues[0], advance, own, 3, 1, NULL);
+    HOLDS(first_word(queues[0], own) == 2 * 31 + 3);
+    OK(clEnqueueWriteBuffer(queues[0], stale, CL_TRUE, 0, 4, &word, 0, NULL, NULL));
+    HOLDS(first_word(queues[0], stale) == 8);
+}
+
+int main(int argc, char **argv) {
+    SCENARIO(shared_input);
+    SCENARIO(halves);
+    SCENARIO(one_clock);
+    SCENARIO(loss);
+    return 2;
+}
