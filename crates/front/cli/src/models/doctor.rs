@@ -86,7 +86,9 @@ fn describe_llvm() -> Result<String> {
 fn describe_gpus(kind: DeviceKind) -> Result<String> {
     let lines: Vec<_> = kind.devices()?.iter().map(|info| format!("{} is {}", info.device, summary(info))).collect();
     let complaint = match kind {
-        DeviceKind::OpenCl => "no device; install your device's OpenCL driver, or pocl-opencl-icd to run on the processor",
+        DeviceKind::OpenCl => {
+            "no device; install your device's OpenCL driver, or pocl-opencl-icd to run on the processor"
+        }
         _ => "the driver is installed, but finds no device",
     };
     ensure!(!lines.is_empty(), "{complaint}");

@@ -40,7 +40,8 @@ impl Workshop {
     }
 
     pub fn compile(&self, name: &str, flags: &[&str]) {
-        let source = Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("tests/{}/programs/{name}.c", env!("CARGO_CRATE_NAME")));
+        let source =
+            Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("tests/{}/programs/{name}.c", env!("CARGO_CRATE_NAME")));
         self.command("cc").args(["-Wall", "-Werror", "-pthread", "-o", name]).arg(source).args(flags).succeeds();
     }
 
