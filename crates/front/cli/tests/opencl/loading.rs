@@ -74,10 +74,10 @@ fn a_node_never_offers_kernways_own_platform() {
 
     fs::create_dir(workshop.path("vendors")).unwrap();
     fs::write(workshop.path("vendors/kernway.icd"), driver().as_os_str().as_encoded_bytes()).unwrap();
+    fs::write(workshop.path("vendors/pocl.icd"), "libpocl.so.2").unwrap();
     let outer = Node::setup().with_key_of(&inner).env("OCL_ICD_VENDORS", workshop.path("vendors/"));
     let printed = preloaded(&workshop, "./count", &outer.env("KERNWAY_NODES", &inner.address).start()).succeeds();
-    assert_eq!(printed.out, "Kernway: 0 devices\n");
-    assert_mentions(&printed.err, &["has no OpenCL device"]);
+    assert_eq!(printed.out, "Kernway: 1 devices\n");
 }
 
 #[test]
