@@ -183,11 +183,11 @@ impl Headers {
                 if !is_exact && !name.starts_with('/') && !name.contains("../") {
                     self.misspelled.insert(name, header.clone());
                 }
-                if !self.scans.contains_key(&header) {
-                    let scan = Scan::of(&header);
+                self.scans.entry(header).or_insert_with_key(|header| {
+                    let scan = Scan::of(header);
                     pending.push((header.clone(), scan.includes.clone()));
-                    self.scans.insert(header, scan);
-                }
+                    scan
+                });
             }
         }
     }
