@@ -2,7 +2,7 @@
 
 use crate::node::{Node, wait_until};
 use crate::scenario::Scenario;
-use crate::tap::Tap;
+use crate::tap::{Replies, Tap};
 use crate::vendors::node_with_mock;
 use crate::workshop::Workshop;
 
@@ -20,11 +20,11 @@ fn ten_thousand_launches_take_one_round_trip() {
     let tap = Tap::before(&node, 1);
     let mut run = Scenario::start(&workshop, "./commands many_launches", &[&tap.address], &node);
     run.reach("ready");
-    tap.hold_replies(true);
+    tap.let_replies(Replies::Trickle);
     run.go_on();
     // The first contents, the launches and the read.
     wait_until("the node has all the commands", || node.metric(COMMANDS) == 10_002);
-    tap.hold_replies(false);
+    tap.let_replies(Replies::Flow);
     run.succeeds();
 }
 

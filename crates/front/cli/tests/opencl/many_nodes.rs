@@ -1,7 +1,7 @@
 //! One context over several nodes.
 
 use crate::scenario::Scenario;
-use crate::tap::Tap;
+use crate::tap::{Replies, Tap};
 use crate::vendors::node_with_mock;
 use crate::workshop::{Run, Workshop, nodes};
 
@@ -79,7 +79,7 @@ fn a_node_that_falls_silent_counts_as_dead() {
     let tap = Tap::before(&nodes[1], 2);
     let mut run = Scenario::start(&workshop, "./many_nodes loss", &[&nodes[0].address, &tap.address], &nodes[0]);
     run.reach("running");
-    tap.hold_replies(true);
+    tap.let_replies(Replies::Stop);
     run.go_on();
     run.succeeds();
 }

@@ -2,11 +2,11 @@
 
 use std::io::{Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
-use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::{Arc, Mutex};
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use crate::node::Node;
 
@@ -15,10 +15,19 @@ pub struct Tap {
     shared: Arc<Shared>,
 }
 
+#[derive(Clone, Copy, Default)]
+pub enum Replies {
+    #[default]
+    Flow,
+    /// Just enough for the node to count as alive: a reply takes half a minute.
+    Trickle,
+    Stop,
+}
+
 #[derive(Default)]
 struct Shared {
     client_bytes: AtomicUsize,
-    is_holding: AtomicBool,
+    replies: Mutex<Replies>,
 }
 
 impl Tap {
@@ -43,14 +52,14 @@ impl Tap {
         self.shared.client_bytes.load(SeqCst)
     }
 
-    pub fn hold_replies(&self, holds: bool) {
-        self.shared.is_holding.store(holds, SeqCst);
+    pub fn let_replies(&self, replies: Replies) {
+        *self.shared.replies.lock().unwrap() = replies;
     }
 }
 
 impl Drop for Tap {
     fn drop(&mut self) {
-        self.hold_replies(false);
+        self.let_replies(Replies::Flow);
     }
 }
 
@@ -59,12 +68,20 @@ fn relay(mut from: TcpStream, mut to: TcpStream, shared: Arc<Shared>, is_reply: 
     thread::spawn(move || {
         let mut bytes = vec![0; 64 << 10];
         while let Ok(count @ 1..) = from.read(&mut bytes) {
-            while is_reply && shared.is_holding.load(SeqCst) {
-                thread::sleep(Duration::from_millis(5));
-            }
             shared.client_bytes.fetch_add(count, SeqCst);
-            if to.write_all(&bytes[..count]).is_err() {
-                break;
+            let (mut left, mut last_write) = (&bytes[..count], Instant::now());
+            while !left.is_empty() {
+                let replies = if is_reply { *shared.replies.lock().unwrap() } else { Replies::Flow };
+                let size = match replies {
+                    Replies::Flow => left.len(),
+                    Replies::Trickle if last_write.elapsed() > Duration::from_secs(2) => 1,
+                    _ => {
+                        thread::sleep(Duration::from_millis(5));
+                        continue;
+                    }
+                };
+                let _ = to.write_all(&left[..size]);
+                (left, last_write) = (&left[size..], Instant::now());
             }
         }
         let _ = to.shutdown(Shutdown::Both);

@@ -185,7 +185,8 @@ impl Segment {
         let is_same = |(a, b): (&Copy, &Copy)| {
             ids(a) == ids(b) && a.writers.iter().map(|writer| writer.id).eq(b.writers.iter().map(|writer| writer.id))
         };
-        (self.is_defined, self.is_on_host, self.copies.len()) == (other.is_defined, other.is_on_host, other.copies.len())
+        (self.is_defined, self.is_on_host, self.copies.len())
+            == (other.is_defined, other.is_on_host, other.copies.len())
             && self.copies.iter().zip(&other.copies).all(is_same)
     }
 }
@@ -196,7 +197,8 @@ impl Copy {
     }
 
     fn add_writer(&mut self, writer: &Arc<Event>) {
-        let in_order_queue = |event: &Event| event.queue.as_ref().filter(|queue| queue.is_in_order()).map(|queue| queue.id);
+        let in_order_queue =
+            |event: &Event| event.queue.as_ref().filter(|queue| queue.is_in_order()).map(|queue| queue.id);
         // In a queue that is in order, a command's end stands for the ends of those before it.
         self.writers.pop_if(|last| in_order_queue(last).is_some_and(|queue| Some(queue) == in_order_queue(writer)));
         self.writers.push(writer.clone());

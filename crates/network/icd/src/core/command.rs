@@ -16,16 +16,31 @@ pub enum Command {
     Marker,
     Barrier,
     Launch(Launch, Grid),
-    Read { from: View, to: HostSpan },
-    Write { to: View, from: HostSpan },
+    Read {
+        from: View,
+        to: HostSpan,
+    },
+    Write {
+        to: View,
+        from: HostSpan,
+    },
     /// Between buffers, rectangles or images, and between bytes and pixels.
-    Copy { from: View, to: View },
+    Copy {
+        from: View,
+        to: View,
+    },
     /// For an image, the pattern is the colour as the program gave it.
-    Fill { to: View, pattern: Vec<u8> },
+    Fill {
+        to: View,
+        pattern: Vec<u8>,
+    },
     /// Does nothing, after its wait list.
     Pass,
     /// A read into the object's own bytes on the host, unless those are current.
-    Refresh { view: View, host: HostSpan },
+    Refresh {
+        view: View,
+        host: HostSpan,
+    },
     Migrate(Vec<Arc<Memory>>),
     /// Makes the contents undefined.
     Discard(Vec<Arc<Memory>>),
@@ -63,7 +78,8 @@ impl Command {
         };
         let mut accesses = match self {
             Command::Marker | Command::Barrier | Command::Pass => Vec::new(),
-            Command::Launch(launch, _) => launch.memories()
+            Command::Launch(launch, _) => launch
+                .memories()
                 .map(|(memory, writes)| whole(memory, if writes { Use::Update } else { Use::Read }))
                 .collect(),
             Command::Read { from: view, .. } | Command::Refresh { view, .. } => vec![part(view, false)],

@@ -9,9 +9,9 @@ use kernway_wire::opencl::Id;
 
 use super::clock::{self, Times};
 use super::context::Context;
+use super::handle::{Handle, Object};
 use super::node::new_id;
 use super::queue::Queue;
-use super::handle::{Handle, Object};
 use super::{Result, callbacks, flushing, graph, lock};
 
 pub struct Event {

@@ -104,15 +104,13 @@ impl HostSpan {
     }
 
     /// Has `read` give the packed bytes in `range`, straight into the span if it has no gaps.
-    pub(super) fn fill<E>(
-        &self,
-        range: Range<usize>,
-        read: impl FnOnce(&mut [u8]) -> Result<(), E>,
-    ) -> Result<(), E> {
+    pub(super) fn fill<E>(&self, range: Range<usize>, read: impl FnOnce(&mut [u8]) -> Result<(), E>) -> Result<(), E> {
         assert!(range.end <= self.packed_bytes());
         if self.is_gapless() {
             // SAFETY: the range lies within the span, which only this command uses.
-            return read(unsafe { std::slice::from_raw_parts_mut((self.address + range.start) as *mut u8, range.len()) });
+            return read(unsafe {
+                std::slice::from_raw_parts_mut((self.address + range.start) as *mut u8, range.len())
+            });
         }
         let mut packed = vec![0; range.len()];
         read(&mut packed)?;

@@ -7,9 +7,9 @@ use kernway_wire::opencl::commands::Part;
 
 use super::command::Command;
 use super::event::Event;
-use super::{Result, lock};
 use super::memory::{Memory, View};
 use super::queue::Queue;
+use super::{Result, lock};
 
 pub(super) struct Mapping {
     address: usize,
@@ -63,7 +63,8 @@ impl Queue {
     ) -> Result<Arc<Event>> {
         const TYPE: cl_command_type = CL_COMMAND_MIGRATE_MEM_OBJECTS;
         if flags & CL_MIGRATE_MEM_OBJECT_CONTENT_UNDEFINED != 0 {
-            let command = if flags & CL_MIGRATE_MEM_OBJECT_HOST == 0 { Command::Discard(memories) } else { Command::Pass };
+            let command =
+                if flags & CL_MIGRATE_MEM_OBJECT_HOST == 0 { Command::Discard(memories) } else { Command::Pass };
             return self.enqueue(TYPE, command, after, false);
         }
         if flags & CL_MIGRATE_MEM_OBJECT_HOST == 0 {

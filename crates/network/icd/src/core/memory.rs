@@ -226,7 +226,9 @@ impl View {
     pub(super) fn span_at(&self, site: usize) -> Span {
         // Plain ranges go by the root, since some drivers lose writes through sub-buffers that overlap.
         let (memory, part) = match (self.part, self.memory.root()) {
-            (Part::Bytes { offset, size }, (root, object)) => (root, Part::Bytes { offset: object.start + offset, size }),
+            (Part::Bytes { offset, size }, (root, object)) => {
+                (root, Part::Bytes { offset: object.start + offset, size })
+            }
             _ => (&self.memory, self.part),
         };
         memory.create_at(site);

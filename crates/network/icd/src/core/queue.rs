@@ -11,8 +11,8 @@ use super::command::Command;
 use super::context::Context;
 use super::device::Device;
 use super::event::{Event, Failure, Outcome};
-use super::node::{LOST, Node, new_id};
 use super::handle::{Handle, Object};
+use super::node::{LOST, Node, new_id};
 use super::{Result, callbacks, flushing, graph, lock};
 
 pub struct Queue {
@@ -49,7 +49,11 @@ impl Object for Queue {
 }
 
 impl Queue {
-    pub fn new(context: Arc<Context>, device: Arc<Device>, properties: cl_command_queue_properties) -> Result<Arc<Queue>> {
+    pub fn new(
+        context: Arc<Context>,
+        device: Arc<Device>,
+        properties: cl_command_queue_properties,
+    ) -> Result<Arc<Queue>> {
         let site = context.site_of(&device)?;
         let clock = context.sites[site].node.clock_of(device.index);
         let (handle, property_list, state) = Default::default();
@@ -108,7 +112,12 @@ impl Queue {
     }
 
     /// Adds a command, and gives the earlier ones that it must come after.
-    pub(super) fn open(&self, event: &Arc<Event>, command: &Command, has_wait_list: bool) -> impl Iterator<Item = Id> + use<> {
+    pub(super) fn open(
+        &self,
+        event: &Arc<Event>,
+        command: &Command,
+        has_wait_list: bool,
+    ) -> impl Iterator<Item = Id> + use<> {
         let mut state = lock(&self.state);
         let last = if self.is_in_order() { state.open.keys().next_back().copied() } else { state.barrier };
         let mut others = Vec::new();
@@ -125,12 +134,12 @@ impl Queue {
     }
 
     /// Ends a command, and gives its outcome. Natively a late error would have come from the enqueueing call, so until
-    /// the program has heard of it nothing behind it may seem to succeed.
+    /// the program has heard of it nothing else in the queue may seem to succeed.
     pub(super) fn close(&self, event: &Arc<Event>, mut outcome: Outcome) -> Outcome {
         let mut state = lock(&self.state);
         state.open.remove(&event.id);
         match (outcome, state.unreported) {
-            (Ok(()), Some(code)) if self.is_in_order() => outcome = Err(Failure::fault(code)),
+            (Ok(()), Some(code)) => outcome = Err(Failure::fault(code)),
             (Err(failure), None) if failure.is_fault => state.unreported = Some(failure.code),
             _ => {}
         }

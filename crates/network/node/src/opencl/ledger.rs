@@ -185,7 +185,9 @@ impl Lane {
             }
             ended.extend(self.pending.remove(index).map(|pending| (pending, outcome)));
         }
-        if ended.iter().any(|(pending, _)| matches!(pending.sequel, Sequel::ReportPrinted)) {
+        if let Some((launch, _)) = ended.iter().rfind(|(pending, _)| matches!(pending.sequel, Sequel::ReportPrinted)) {
+            // This returns at once, but a driver may keep what was printed until somebody waits.
+            let _ = launch.event.as_ref().map(|event| event.as_ref().map(Event::wait));
             book.printed.take(|text| drop(sender.post(&Report::Printed(text.to_vec().into()))));
         }
         let has_ended = !ended.is_empty();

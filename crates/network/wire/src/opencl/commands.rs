@@ -104,12 +104,27 @@ pub struct Command {
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Action {
     Marker,
-    Launch { kernel: Id, arguments: Vec<Argument>, grid: Grid },
-    Copy { from: Span, to: Span },
+    Launch {
+        kernel: Id,
+        arguments: Vec<Argument>,
+        grid: Grid,
+    },
+    Copy {
+        from: Span,
+        to: Span,
+    },
     /// For an image, the pattern is the colour.
-    Fill { span: Span, pattern: ByteBuf },
-    Migrate { memories: Vec<Id> },
-    Write { span: Span, bytes: ByteBuf },
+    Fill {
+        span: Span,
+        pattern: ByteBuf,
+    },
+    Migrate {
+        memories: Vec<Id>,
+    },
+    Write {
+        span: Span,
+        bytes: ByteBuf,
+    },
     /// The bytes come back in the completion.
     Read(Span),
     /// The bytes follow as the stream of the command's id. Nothing may wait for it until they are all sent.
@@ -117,7 +132,11 @@ pub enum Action {
     /// The bytes come back as the stream of the command's id. Nothing may wait for it on the node.
     Download(Span),
     /// The bytes are pulled over the link `peer`. Nothing may wait for it on the node.
-    Fetch { span: Span, peer: Id, pull: Pull },
+    Fetch {
+        span: Span,
+        peer: Id,
+        pull: Pull,
+    },
 }
 
 /// Work sizes; those past `dimensions` are ignored.

@@ -19,28 +19,54 @@ pub type Id = u64;
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Request {
     Notice(Notice),
-    Question { id: Id, question: Question },
-    CreateQueue { id: Id, context: Id, device: DeviceIndex, out_of_order: bool, profiling: bool },
+    Question {
+        id: Id,
+        question: Question,
+    },
+    CreateQueue {
+        id: Id,
+        context: Id,
+        device: DeviceIndex,
+        out_of_order: bool,
+        profiling: bool,
+    },
     ReleaseQueue(Id),
     /// If this fails, so does each command that uses the object.
-    CreateMemory { id: Id, context: Id, flags: u64, shape: MemoryShape },
+    CreateMemory {
+        id: Id,
+        context: Id,
+        flags: u64,
+        shape: MemoryShape,
+    },
     ReleaseMemory(Id),
     Command(Command),
     /// Lets one other node connect with this ticket, and pull from this client's memory objects.
-    ExpectPeer { ticket: Key },
+    ExpectPeer {
+        ticket: Key,
+    },
     /// Connects to a node that expects it. The outcome is the [`Completion`] of `id`, which then names the link.
-    ConnectPeer { id: Id, address: String, ticket: Key },
+    ConnectPeer {
+        id: Id,
+        address: String,
+        ticket: Key,
+    },
 }
 
 /// From a node to its client.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Report {
-    Answer { id: Id, answer: Result<Answer, i32> },
+    Answer {
+        id: Id,
+        answer: Result<Answer, i32>,
+    },
     Completed(Completion),
     /// What kernels printed. It comes before their completions.
     Printed(ByteBuf),
     /// What the driver told a context's callback.
-    ContextError { context: Id, message: String },
+    ContextError {
+        context: Id,
+        message: String,
+    },
 }
 
 /// From one node to another: asks for the bytes of `span`, as the stream `id` and then a [`Report::Completed`].

@@ -82,7 +82,8 @@ impl Graph {
             let Some(dependent) = self.steps.get_mut(&edge.dependent) else { continue };
             dependent.blockers -= 1;
             if dependent.failure.is_none() {
-                dependent.failure = outcome.err().filter(|_| edge.need == Need::Success).map(|failure| failure.passed_on());
+                dependent.failure =
+                    outcome.err().filter(|_| edge.need == Need::Success).map(|failure| failure.passed_on());
                 if dependent.blockers == 0 || dependent.failure.is_some() {
                     self.ready.push_back(edge.dependent);
                 }

@@ -88,7 +88,20 @@ impl Step {
     fn new(event: Arc<Event>, site: usize, work: Work, stage: Stage) -> Box<Step> {
         let weight = if let Work::Command(command) = &work { command.weight() } else { 0 };
         let (blockers, dependents, after, is_behind, failure, sent_ns, moves) = Default::default();
-        Box::new(Step { event, site, work, stage, blockers, dependents, after, is_behind, failure, weight, sent_ns, moves })
+        Box::new(Step {
+            event,
+            site,
+            work,
+            stage,
+            blockers,
+            dependents,
+            after,
+            is_behind,
+            failure,
+            weight,
+            sent_ns,
+            moves,
+        })
     }
 
     fn home(&self) -> &Site {
@@ -126,7 +139,8 @@ pub(super) fn submit(queue: &Arc<Queue>, kind: cl_command_type, command: Command
 fn hold_back() {
     flushing::flush_all();
     // With nothing in flight all waits for a user event, which this very thread may be about to set.
-    let excess = sleep_until(|graph| graph.weight < WEIGHT_LIMIT / 2 || graph.in_flight == 0).weight / (4 * WEIGHT_LIMIT);
+    let excess =
+        sleep_until(|graph| graph.weight < WEIGHT_LIMIT / 2 || graph.in_flight == 0).weight / (4 * WEIGHT_LIMIT);
     std::thread::sleep(Duration::from_micros(100 * excess.pow(3) as u64));
 }
 

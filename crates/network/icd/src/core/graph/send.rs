@@ -118,12 +118,15 @@ fn action(command: &Command, site: usize) -> Action {
         Command::Copy { to, .. } | Command::Fill { to, .. } if to.part.packed_bytes() == 0 => Action::Marker,
         Command::Copy { from, to } => Action::Copy { from: from.span_at(site), to: to.span_at(site) },
         Command::Fill { to, pattern } => Action::Fill { span: to.span_at(site), pattern: pattern.clone().into() },
-        Command::Migrate(memories) => Action::Migrate { memories: memories.iter().map(|memory| id_of(memory)).collect() },
+        Command::Migrate(memories) => {
+            Action::Migrate { memories: memories.iter().map(|memory| id_of(memory)).collect() }
+        }
     }
 }
 
 fn note_times(step: &Step, on_device: Option<[u64; 3]>, now: u64) {
-    let Some(queue) = step.event.queue.as_ref().filter(|queue| queue.properties & CL_QUEUE_PROFILING_ENABLE != 0) else {
+    let Some(queue) = step.event.queue.as_ref().filter(|queue| queue.properties & CL_QUEUE_PROFILING_ENABLE != 0)
+    else {
         return;
     };
     let [start, end] = on_device.map_or([step.sent_ns, now], |times| queue.clock.convert(times, step.sent_ns, now));
