@@ -18,7 +18,8 @@ type Sizes = *const usize;
 
 /// Commands: the arguments between the queue and the wait list, the one that makes it block, and its description.
 macro_rules! commands {
-    ($($name:ident($($argument:ident: $type:ty),*) $(blocks if $blocking:ident)? => |$this:pat_param, $queue:pat_param| $describe:expr;)*) => {
+    ($($name:ident($($argument:ident: $type:ty),*) $(blocks if $blocking:ident)?
+        => |$this:pat_param, $queue:pat_param| $describe:expr;)*) => {
         $(unsafe fn $name(
             &self, queue: cl_command_queue, $($argument: $type,)* waits: cl_uint, wait_list: *const cl_event,
             event: *mut cl_event,

@@ -56,7 +56,8 @@ pub fn gather(records: &Path, summary: &Summary) -> io::Result<Spans> {
     }
     let rows = lanes.order().into_iter().map(|index| {
         let row = &lanes.rows[index];
-        json!({ "group": row.group, "name": if row.depth == 0 { &row.track } else { "" }, "spans": spans_by_row[&index] })
+        let name = if row.depth == 0 { &row.track } else { "" };
+        json!({ "group": row.group, "name": name, "spans": spans_by_row[&index] })
     });
     let groups: Vec<_> = lanes.groups.iter().map(|group| &group.name).collect();
     let json = json!({ "groups": groups, "rows": rows.collect::<Vec<_>>(), "styles": styles });

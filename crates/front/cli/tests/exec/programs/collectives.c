@@ -60,7 +60,8 @@ static void broadcast(void) {
            CL_INVALID_VALUE);
     EXPECT(clEnqueueBroadcastBufferWWU(queues, source, 2, (cl_mem[]){targets[0], source}, 0, NULL, 4, NO_EVENTS),
            CL_MEM_COPY_OVERLAP);
-    EXPECT(clEnqueueBroadcastBufferWWU((cl_command_queue[]){queues[0], NULL}, source, 2, targets, 0, NULL, 4, NO_EVENTS),
+    cl_command_queue one_missing[] = {queues[0], NULL};
+    EXPECT(clEnqueueBroadcastBufferWWU(one_missing, source, 2, targets, 0, NULL, 4, NO_EVENTS),
            CL_INVALID_COMMAND_QUEUE);
     EXPECT(clEnqueueBroadcastBufferWWU(NULL, source, 3, targets, 0, NULL, 4, NO_EVENTS), CL_INVALID_VALUE);
     fetch(0, targets[0], 4);
