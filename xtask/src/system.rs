@@ -8,11 +8,15 @@ use crate::shell::{apt_install, is_root, succeeds};
 const PACKAGES: &[(&str, &str)] = &[
     ("clinfo", "/usr/bin/clinfo"),
     ("g++", "/usr/bin/g++"),
+    ("g++-aarch64-linux-gnu", "/usr/bin/aarch64-linux-gnu-g++"),
+    ("g++-arm-linux-gnueabihf", "/usr/bin/arm-linux-gnueabihf-g++"),
     ("iproute2", "/sbin/tc"),
     ("make", "/usr/bin/make"),
     ("nftables", "/usr/sbin/nft"),
     ("ocl-icd-opencl-dev", "/usr/share/doc/ocl-icd-opencl-dev"),
     ("opencl-clhpp-headers", "/usr/include/CL/cl2.hpp"),
+    ("qemu-user", "/usr/bin/qemu-aarch64"),
+    ("xilinx-bootgen", "/usr/bin/bootgen"),
 ];
 
 /// A failure is only a warning: the tests that need a package then skip, and are counted.

@@ -2,8 +2,10 @@
 //!
 //! It must not know how kernels are compiled, how a program reaches an OpenCL device, or how anything is printed.
 
+mod card;
 mod error;
 mod flags;
+mod hardware;
 mod kit;
 mod manifest;
 mod model;
@@ -17,7 +19,9 @@ mod stage;
 mod template;
 mod text;
 
+pub use card::{Card, Contents};
 pub use error::{Error, Place, Result};
+pub use hardware::{HardwareBuild, HardwareOptions};
 pub use kit::{Kit, KitParts, Outcome, Tool, board_of};
 pub use model::{
     Accelerator, Board, ComputeUnit, Configuration, Container, Host, Kernel, Kind, Processor, Project, Target,

@@ -72,7 +72,7 @@ impl Project {
 
     /// What the program may open by name: all in `home` and in its `src`, and from the folders where the vendor's
     /// users leave inputs, what the sources name.
-    fn data(&self, configuration: &Configuration, sources: &HostSources) -> Vec<PathBuf> {
+    pub(crate) fn data(&self, configuration: &Configuration, sources: &HostSources) -> Vec<PathBuf> {
         let inside = |folder: &str| paths::entries(&paths::join_ignoring_case(&sources.folder, folder));
         let strings = sources.scans().flat_map(|scan| &scan.strings);
         let named: BTreeSet<_> = strings.filter_map(|it| it.split('/').find(|name| !name.starts_with('.'))).collect();
@@ -114,7 +114,7 @@ impl Project {
     }
 
     /// The data files and folders at `entry`, each with its path from beside `entry`. `None` if they are too many.
-    fn data_files(&self, entry: &Path) -> Option<Vec<(PathBuf, PathBuf)>> {
+    pub(crate) fn data_files(&self, entry: &Path) -> Option<Vec<(PathBuf, PathBuf)>> {
         let (mut pending, mut files, mut bytes) = (vec![entry.to_owned()], Vec::new(), 0);
         for _ in 0..MAX_COPIED_FILES {
             let Some(path) = pending.pop() else { return (bytes <= MAX_COPIED_BYTES).then_some(files) };
@@ -194,13 +194,13 @@ fn is_staged_copy(path: &Path, folder: &Path) -> bool {
     state(path) == state(&folder.join(path))
 }
 
-fn built_container<'a>(path: &str, plan: &'a Plan) -> Option<&'a PathBuf> {
+pub(crate) fn built_container<'a>(path: &str, plan: &'a Plan) -> Option<&'a PathBuf> {
     let name = path.rsplit(['/', '\\']).next()?;
     plan.containers.iter().find(|container| paths::file_name(container).eq_ignore_ascii_case(name))
 }
 
 /// The vendor's IDE passes the containers. A host that finds them itself may take other things as arguments.
-fn usual_arguments(sources: &HostSources, plan: &Plan) -> Vec<OsString> {
+pub(crate) fn usual_arguments(sources: &HostSources, plan: &Plan) -> Vec<OsString> {
     let main = sources.files.iter().map(|(_, scan)| scan).find(|scan| scan.main.is_some()).cloned().unwrap_or_default();
     let has_string = |wanted: &str| main.strings.iter().any(|string| string == wanted);
     let uses_helper = ["find_binary_file", "xcl_import_binary"].iter().any(|helper| main.names.contains(*helper));

@@ -2,6 +2,8 @@
 
 mod bad_input;
 mod building;
+mod cards;
+mod hardware;
 mod makefiles;
 #[path = "../support/node.rs"]
 mod node;

@@ -79,7 +79,12 @@ impl Project {
         }
     }
 
-    fn add_container(&self, configuration: &Configuration, container: &Container, plan: &mut Plan) -> Result<()> {
+    pub(crate) fn add_container(
+        &self,
+        configuration: &Configuration,
+        container: &Container,
+        plan: &mut Plan,
+    ) -> Result<()> {
         let name = paths::as_file_name(&container.name);
         let mut objects = Vec::new();
         for kernel in &container.kernels {

@@ -12,7 +12,7 @@ use std::path::PathBuf;
 use kernway_toolchain::{Compile, Link};
 
 pub use execute::Progress;
-pub(crate) use host::without_sds_options;
+pub(crate) use host::{HostBuild, HostToolchain, without_sds_options};
 
 use crate::error::Place;
 use crate::model::{Configuration, Project};
@@ -99,7 +99,7 @@ impl Step {
     }
 }
 
-fn shell_line(words: &[OsString]) -> String {
+pub(crate) fn shell_line(words: &[OsString]) -> String {
     let quoter = shlex::Quoter::new().allow_nul(true);
     let words: Vec<_> = words.iter().map(|word| word.to_string_lossy()).collect();
     quoter.join(words.iter().map(AsRef::as_ref)).unwrap_or_default()

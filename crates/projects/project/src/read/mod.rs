@@ -5,7 +5,7 @@ mod launch;
 mod origin;
 mod system;
 mod vendor;
-mod xml;
+pub(crate) mod xml;
 
 use std::path::{Path, PathBuf};
 

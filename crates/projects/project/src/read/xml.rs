@@ -165,6 +165,11 @@ impl<'a> Element<'a> {
         self.get(name).map(str::to_owned)
     }
 
+    /// An attribute with any prefix, as in a platform's files.
+    pub fn qualified(self, name: &str) -> Option<String> {
+        self.node.attributes().find(|it| it.name().eq_ignore_ascii_case(name)).map(|it| it.value().to_owned())
+    }
+
     pub fn required(self, name: &str) -> Result<String> {
         let element = self.node.tag_name().name();
         self.owned(name).ok_or_else(|| self.place().error(format!("<{element}> lacks its {name:?} attribute")))

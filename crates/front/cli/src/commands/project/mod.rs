@@ -1,6 +1,7 @@
 //! `project`: SDx and Vitis projects, and makefiles that expect the vendor's tools.
 
 mod build;
+mod hardware;
 mod run;
 mod show;
 mod stand_in;
@@ -27,6 +28,8 @@ pub enum ProjectCommand {
     Build(build::BuildArgs),
     /// Build a project, and run its host program on an emulated board
     Run(run::RunArgs),
+    /// Lay out the board's SD card, and list what it still lacks
+    Package(build::BuildArgs),
     /// Write a kernway.toml that builds the same as the vendor's files
     Import(ProjectArgs),
     /// Make a small working project
@@ -55,6 +58,7 @@ pub fn project(command: ProjectCommand) -> Result<ExitCode> {
     match command {
         ProjectCommand::Show(args) => show::show(&args.open_chosen()?, args.json)?,
         ProjectCommand::Build(args) => build::build(&args)?,
+        ProjectCommand::Package(args) => hardware::build(&args, true)?,
         ProjectCommand::Run(args) => return run::run(args),
         ProjectCommand::Env(args) => return run::env(args),
         ProjectCommand::Import(args) => match args.open_chosen()?.import()?.display() {

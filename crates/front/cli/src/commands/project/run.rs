@@ -11,7 +11,7 @@ use kernway_project::{BUILD_FOLDER, Project, board_name};
 use kernway_toolchain::Toolchain;
 
 use super::build::{Build, BuildOptions};
-use super::install_kit;
+use super::{hardware, install_kit};
 use crate::launch::{self, OpenClDevice};
 use crate::link_args::{LinkArgs, NodeArgs};
 use crate::terminal;
@@ -67,7 +67,13 @@ pub fn run(mut args: RunArgs) -> Result<ExitCode> {
     {
         args.options.project.path = named.take_if(|path| Project::may_be_at(path));
     }
-    let project = args.options.project.open()?;
+    if args.options.hardware.real_target().is_some() {
+        if args.board.asks_for_trace() || args.board.device.is_some() {
+            terminal::note("--device, --trace and --report are for emulation; the vendor's runtime reads xrt.ini");
+        }
+        return hardware::run(&args.options, &args.arguments);
+    }
+    let project = args.options.open()?;
     let build = Build::plan(&project, &args.options)?;
     build.execute()?;
     let (mut program, start) = project.stage(build.configuration, &build.plan, &args.arguments)?;
