@@ -18,8 +18,8 @@ use crate::sources::{HostSources, SOURCE_EXTENSIONS, is_build_output};
 use crate::text::{self, Text};
 
 /// An entry of the project's folder with more than this is linked to, not copied.
-const MAX_COPIED_BYTES: u64 = 256 << 20;
-const MAX_COPIED_FILES: usize = 2000;
+const MAX_COPIED_BYTES: u64 = 4 << 30;
+const MAX_COPIED_FILES: usize = 20_000;
 
 const NOT_DATA: [&str; 11] = ["h", "hh", "hpp", "o", "xo", "xclbin", "sdx", "prj", "sprj", "exe", "elf"];
 

@@ -69,6 +69,14 @@ fn a_c_file_is_compiled_as_c_for_a_host_that_declares_it_so() {
 }
 
 #[test]
+fn c_files_that_expect_cpp_get_it_whatever_else_the_host_declares() {
+    let Some(workspace) = Workspace::with_opencl() else { return };
+    workspace.write("scale/src/legacy.cpp", "extern \"C\" int legacy() { return 1; }\n");
+    workspace.write("scale/src/twice.c", "#ifdef __cplusplus\n#endif\nvoid twice(int& x) { x *= 2; }\n");
+    assert_eq!(workspace.kernway("project run scale").succeeds().out, SCALED);
+}
+
+#[test]
 fn a_new_project_passes_its_own_check() {
     let Some(workspace) = Workspace::with_opencl() else { return };
     workspace.kernway("project new fresh").succeeds();

@@ -101,8 +101,11 @@ impl HostBuild<'_> {
 
     /// The vendor compiles an OpenCL host's `.c` files as C++, so their callers declare them without `extern "C"`.
     fn is_c(&self, source: &Path) -> bool {
-        let as_cpp = self.project.kind.has_containers() && !self.sources.scans().any(|scan| scan.has_extern_c);
-        paths::has_extension(source, &["c"]) && !as_cpp
+        let has_c_name = |file: &Path| paths::has_extension(file, &["c"]);
+        let expects_cpp = |(file, scan): &(PathBuf, Scan)| has_c_name(file) && scan.names.contains("__cplusplus");
+        let is_called_as_c = self.sources.scans().any(|scan| scan.has_extern_c);
+        let as_cpp = !is_called_as_c || self.sources.files.iter().any(expects_cpp);
+        has_c_name(source) && !(as_cpp && self.project.kind.has_containers())
     }
 
     /// On a 32-bit board, C may call `sds_alloc` without its header. Here that would cut the pointer in half.
