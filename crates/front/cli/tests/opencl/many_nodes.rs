@@ -57,6 +57,16 @@ fn two_nodes_work_on_disjoint_sub_buffers_at_once() {
 }
 
 #[test]
+fn an_image_over_a_buffer_shares_its_bytes_across_nodes() {
+    passes("image_over_buffer");
+}
+
+#[test]
+fn an_image_array_maps_into_the_programs_memory_from_another_node() {
+    passes("image_in_host_memory");
+}
+
+#[test]
 fn profiling_times_of_two_nodes_are_on_the_clients_clock() {
     passes("one_clock");
 }

@@ -116,7 +116,7 @@ impl Event {
         }
     }
 
-    /// Calls `callback` on the callback thread, with `status` once that is reached or with the error that ends the event.
+    /// Calls `callback` on the callback thread, with `status` once that is reached, or with the event's error.
     pub fn on_status(self: &Arc<Self>, status: cl_int, callback: impl FnOnce(cl_int) + Send + 'static) {
         lock(&self.callbacks).push((status, Box::new(callback)));
         self.post_callbacks();

@@ -30,7 +30,7 @@ impl HostSpan {
     /// `extent` is the bytes in a row, the rows in a slice, and the slices; `pitches` are those of rows and slices.
     ///
     /// # Safety
-    /// The rows stay valid, and the program leaves them alone, until the command or object that gets the span has ended.
+    /// The rows stay valid, and the program leaves them alone, until the span's command or object has ended.
     pub unsafe fn rows(first: *const libc::c_void, extent: [usize; 3], pitches: [usize; 2]) -> HostSpan {
         HostSpan { address: first as usize, extent, pitches, _owner: None }
     }

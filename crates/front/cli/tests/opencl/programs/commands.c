@@ -40,7 +40,8 @@ static void endless_behind_a_user_event(void) {
     static cl_uint words[WRITE / 4];
     cl_mem buffer = zeros(WRITE);
     cl_event gate = clCreateUserEvent(context, NULL);
-    for (int i = 0; i < WRITES; i++) OK(clEnqueueWriteBuffer(queues[0], buffer, CL_FALSE, 0, WRITE, words, 1, &gate, NULL));
+    for (int i = 0; i < WRITES; i++)
+        OK(clEnqueueWriteBuffer(queues[0], buffer, CL_FALSE, 0, WRITE, words, 1, &gate, NULL));
     words[0] = 5;
     OK(clSetUserEventStatus(gate, CL_COMPLETE));
     HOLDS(first_word(queues[0], buffer) == 5);
@@ -71,7 +72,8 @@ static void *fail_event(void *event) {
 
 static void failed_user_event(void) {
     cl_mem buffer = zeros(64);
-    cl_event gate = clCreateUserEvent(context, NULL), held = launch(queues[0], new_kernel("advance"), buffer, 3, 1, gate);
+    cl_event gate = clCreateUserEvent(context, NULL);
+    cl_event held = launch(queues[0], new_kernel("advance"), buffer, 3, 1, gate);
     pthread_t thread;
     OK(clSetEventCallback(held, CL_COMPLETE, hear, NULL));
     pthread_create(&thread, NULL, fail_event, gate);

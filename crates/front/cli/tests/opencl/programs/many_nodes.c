@@ -41,6 +41,36 @@ static void halves(void) {
     HOLDS(first_word(queues[1], high) == 33 && status_of(endless) > CL_COMPLETE);
 }
 
+/* An image and the buffer under it are the same bytes, whichever node wrote them. */
+static void image_over_buffer(void) {
+    cl_mem whole = filled(queues[0], 8192, 3), part = new_part(whole, 4096, 4096);
+    cl_image_format format = {CL_RGBA, CL_UNSIGNED_INT32};
+    cl_image_desc shape = {CL_MEM_OBJECT_IMAGE1D_BUFFER, 256, .buffer = whole};
+    cl_mem image = clCreateImage(context, 0, &format, &shape, NULL, NULL);
+    size_t origin[] = {0, 0, 0}, region[] = {1, 1, 1};
+    cl_uint pixel[4];
+    OK(clEnqueueReadImage(queues[1], image, CL_TRUE, origin, region, 0, 0, pixel, 0, NULL, NULL));
+    EXPECT(pixel[3], 3);
+    OK(clEnqueueWriteImage(queues[1], image, CL_TRUE, origin, region, 0, 0, (cl_uint[]){9, 8, 7, 6}, 0, NULL, NULL));
+    EXPECT(first_word(queues[0], whole), 9);
+    EXPECT(first_word(queues[1], part), 3);
+}
+
+/* The layers of a one-dimensional array lie a slice's pitch apart. */
+static void image_in_host_memory(void) {
+    static cl_uint layers[3][32] = {[2][5] = 25};
+    cl_image_format format = {CL_RGBA, CL_UNSIGNED_INT8};
+    cl_image_desc shape = {CL_MEM_OBJECT_IMAGE1D_ARRAY, 8, 0, 0, 3, 64, sizeof layers[0]};
+    cl_mem image = clCreateImage(context, CL_MEM_USE_HOST_PTR, &format, &shape, layers, NULL);
+    size_t origin[] = {4, 1, 0}, region[] = {1, 2, 1}, row, slice;
+    OK(clEnqueueWriteImage(queues[0], image, CL_TRUE, origin, region, 0, 0, (cl_uint[]){14, 24}, 0, NULL, NULL));
+    region[0] = 2, layers[2][5] = 0;
+    void *mapped =
+        clEnqueueMapImage(queues[1], image, CL_TRUE, CL_MAP_READ, origin, region, &row, &slice, 0, NULL, NULL, NULL);
+    HOLDS(mapped == &layers[1][4] && slice == sizeof layers[0]);
+    HOLDS(layers[1][4] == 14 && layers[2][4] == 24 && layers[2][5] == 25);
+}
+
 static cl_ulong now(void) {
     struct timespec time;
     clock_gettime(CLOCK_MONOTONIC, &time);
@@ -97,6 +127,8 @@ static void loss(void) {
 int main(int argc, char **argv) {
     SCENARIO(shared_input);
     SCENARIO(halves);
+    SCENARIO(image_over_buffer);
+    SCENARIO(image_in_host_memory);
     SCENARIO(one_clock);
     SCENARIO(loss);
     return 2;

@@ -60,7 +60,8 @@ static void pick_queue(int index) {
 static Use need(Use use) {
     for (int i = 0; i < use_count && !serial; i++) {
         Use other = uses[i].use;
-        int overlaps = other.object == use.object && other.start < use.start + use.size && use.start < other.start + other.size;
+        int overlaps = other.object == use.object && other.start < use.start + use.size &&
+            use.start < other.start + other.size;
         int is_implied = uses[i].queue == queue_index && queue_index % 2 == 0;
         if (overlaps && (use.writes || other.writes) && !is_implied) waits[wait_count++] = uses[i].event;
     }
@@ -77,7 +78,8 @@ static void add_gate(void) {
 }
 
 static void enqueue_blend(Use to, Use from, cl_uint value) {
-    cl_mem parts[] = {new_part(objects[to.object], to.start, to.size), new_part(objects[from.object], from.start, from.size)};
+    cl_mem parts[] = {new_part(objects[to.object], to.start, to.size),
+                      new_part(objects[from.object], from.start, from.size)};
     size_t items = to.size / 4, group = 64;
     for (int i = 0; i < 2; i++) OK(clSetKernelArg(blend, i, sizeof parts[i], &parts[i]));
     OK(clSetKernelArg(blend, 2, sizeof value, &value));
@@ -92,7 +94,8 @@ static void order_by_host(Use to, Use from) {
     finish_all();
     pick_queue(first);
     if (!serial) add_gate(), enqueue_blend(to, from, 7);
-    OK(clEnqueueWriteBuffer(all_queues[serial ? 0 : second], objects[from.object], CL_TRUE, from.start, from.size, bytes, 0, NULL, NULL));
+    OK(clEnqueueWriteBuffer(all_queues[serial ? 0 : second], objects[from.object], CL_TRUE, from.start, from.size,
+        bytes, 0, NULL, NULL));
     if (serial) enqueue_blend(to, from, 7);
     open_gates();
 }
@@ -134,22 +137,23 @@ static void random_step(void) {
         break;
     case 7:
         x = need(range(a, rows * ROW, ROW, 1));
-        OK(clEnqueueWriteBufferRect(queue, objects[a], CL_FALSE, (size_t[]){9, x.start / ROW, 0}, zero, region, ROW, 0, 600, 0,
-                                    noise(600 * rows), AFTER));
+        OK(clEnqueueWriteBufferRect(queue, objects[a], CL_FALSE, (size_t[]){9, x.start / ROW, 0}, zero, region, ROW,
+            0, 600, 0, noise(600 * rows), AFTER));
         break;
     case 8:
         x = need(range(a, rows * ROW, ROW, 0));
-        OK(clEnqueueReadBufferRect(queue, objects[a], CL_FALSE, (size_t[]){5, x.start / ROW, 0}, zero, region, ROW, 0, 520, 0,
-                                   result(520 * rows), AFTER));
+        OK(clEnqueueReadBufferRect(queue, objects[a], CL_FALSE, (size_t[]){5, x.start / ROW, 0}, zero, region, ROW,
+            0, 520, 0, result(520 * rows), AFTER));
         break;
     case 9:
         x = need(range(a, rows * ROW, ROW, 1)), y = need(range(b, rows * ROW, ROW, 0));
-        OK(clEnqueueCopyBufferRect(queue, objects[b], objects[a], (size_t[]){3, y.start / ROW, 0}, (size_t[]){77, x.start / ROW, 0},
-                                   region, ROW, 0, ROW, 0, AFTER));
+        OK(clEnqueueCopyBufferRect(queue, objects[b], objects[a], (size_t[]){3, y.start / ROW, 0},
+            (size_t[]){77, x.start / ROW, 0}, region, ROW, 0, ROW, 0, AFTER));
         break;
     case 10: {
         x = need(range(a, size, 4, 1));
-        unsigned char *mapped = clEnqueueMapBuffer(queue, objects[a], CL_FALSE, CL_MAP_READ | CL_MAP_WRITE, x.start, size, AFTER, &code);
+        unsigned char *mapped = clEnqueueMapBuffer(queue, objects[a], CL_FALSE, CL_MAP_READ | CL_MAP_WRITE, x.start,
+            size, AFTER, &code);
         OK(code);
         open_gates();
         OK(clWaitForEvents(1, &event));
@@ -166,7 +170,8 @@ static void random_step(void) {
     case 12:
         image.writes = 1, x = need(image), y = need(range(a, pixel_bytes, 4, 0));
         if (below(2)) OK(clEnqueueCopyBufferToImage(queue, objects[a], objects[IMAGE], y.start, corner, pixels, AFTER));
-        else OK(clEnqueueFillImage(queue, objects[IMAGE], (float[]){below(256) / 255.f, 0, 1, .2f}, corner, pixels, AFTER));
+        else OK(clEnqueueFillImage(queue, objects[IMAGE], (float[]){below(256) / 255.f, 0, 1, .2f}, corner, pixels,
+            AFTER));
         break;
     case 13:
         x = need(range(a, pixel_bytes, 4, 1)), y = need(image);
