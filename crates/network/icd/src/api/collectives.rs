@@ -9,7 +9,7 @@ use std::ptr;
 use kernway_calls::*;
 
 use super::arguments::{Events, array, require};
-use super::nodes::run;
+use super::extensions::run;
 use super::rectangle::overlap;
 use super::transfer::bytes_of;
 use crate::core::command::Command;

@@ -2,11 +2,12 @@
 
 use kernway_calls::*;
 
-use super::arguments::text;
+use super::arguments::{require, text};
 use super::platform::check_platform;
+use super::{Success, finish};
 use super::{collectives, nodes};
 use crate::core::Result;
-use crate::entry::dispatch_table;
+use crate::entry::{dispatch_table, guard};
 
 pub(super) const PLATFORM_EXTENSIONS: &[&str] = &["cl_khr_icd", "cl_wwu_collective", "cl_wwu_dcl"];
 
@@ -33,6 +34,17 @@ fn address_of(name: &[u8]) -> Option<*mut c_void> {
     })
 }
 
+/// Runs the body of an extension's function, which no layer sees.
+pub(super) unsafe fn run<R: Outcome, S: Success<R>>(
+    name: &str,
+    error: &[*mut cl_int],
+    body: impl FnOnce() -> Result<S>,
+) -> R {
+    let body = || require(!crate::fork::is_child(), CL_INVALID_OPERATION).and_then(|()| body());
+    // SAFETY: the caller's error argument.
+    unsafe { guard(error, |_| finish(name, kernway_tracer::extension_call(name, body), error)) }
+}
+
 pub unsafe fn clGetExtensionFunctionAddress(name: *const c_char) -> Result<*mut c_void> {
     // SAFETY: the caller's string.
     unsafe { text(name) }.and_then(address_of).ok_or(CL_INVALID_VALUE)
@@ -54,5 +66,5 @@ unsafe extern "C" fn clIcdGetPlatformIDsKHR(
     count: *mut cl_uint,
 ) -> cl_int {
     // SAFETY: the same contract.
-    unsafe { crate::entry::guard(&[], |calls| calls.clGetPlatformIDs(room, platforms, count)) }
+    unsafe { guard(&[], |calls| calls.clGetPlatformIDs(room, platforms, count)) }
 }

@@ -6,12 +6,11 @@ use kernway_calls::*;
 
 use super::arguments::{Opaque, array, objects, put_list, require, text};
 use super::device::list_devices;
+use super::extensions::run;
 use super::platform::check_platform;
 use super::query::Query;
-use super::{Success, finish};
 use crate::core::platform::{Member, platform};
 use crate::core::{Result, handle, log};
-use crate::entry::guard;
 
 type NodeHandle = *mut c_void;
 type NodeCallback = Option<unsafe extern "C" fn(NodeHandle, cl_int, *mut c_void)>;
@@ -25,17 +24,6 @@ const CL_NODE_URL_WWU: cl_uint = 0x0802;
 const CL_NODE_PROFILE_WWU: cl_uint = 0x0803;
 const CL_NODE_EXTENSIONS_WWU: cl_uint = 0x0807;
 const CL_NODE_AVAILABLE_WWU: cl_uint = 0x0808;
-
-/// Runs the body of an extension's function, which no layer sees.
-pub(super) unsafe fn run<R: Outcome, S: Success<R>>(
-    name: &str,
-    error: &[*mut cl_int],
-    body: impl FnOnce() -> Result<S>,
-) -> R {
-    let body = || require(!crate::fork::is_child(), CL_INVALID_OPERATION).and_then(|()| body());
-    // SAFETY: the caller's error argument.
-    unsafe { guard(error, |_| finish(name, kernway_tracer::extension_call(name, body), error)) }
-}
 
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn clCreateComputeNodeWWU(

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use kernway_calls::*;
 
 use super::arguments::{self, Events, array, objects, put, require};
-use super::nodes::run;
+use super::extensions::run;
 use super::query::Query;
 use super::{image, launch, rectangle, transfer};
 use crate::core::command::Command;

@@ -60,7 +60,7 @@ impl Includes {
         let is_about_a_file =
             |line: &&str| ["file not found", "cannot open", "could not open"].iter().any(|sign| line.contains(sign));
         let names = log.lines().filter(is_about_a_file).flat_map(|line| line.split(['\'', '"']).skip(1).step_by(2));
-        self.candidates.extend(names.map(|name| name.as_bytes().to_vec()));
+        self.candidates.extend(names.filter(|name| is_plainly_a_header(name)).map(|name| name.as_bytes().to_vec()));
         self.follow();
         self.found.files.len() > before
     }
@@ -182,6 +182,13 @@ impl Includes {
     }
 }
 
+/// A node writes the log, and must not get any file that it likes by naming it there.
+fn is_plainly_a_header(name: &str) -> bool {
+    const ENDINGS: [&str; 7] = [".h", ".hpp", ".cl", ".clh", ".inc", ".inl", ".def"];
+    name.split('/').all(|part| !part.is_empty() && !part.starts_with('.'))
+        && ENDINGS.iter().any(|end| name.ends_with(end))
+}
+
 fn as_path(bytes: &[u8]) -> &Path {
     Path::new(OsStr::from_bytes(bytes))
 }
@@ -244,5 +251,28 @@ fn without_comments(mut text: &[u8]) -> Vec<u8> {
                 rest
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_log_gets_only_headers_inside_the_include_folders() {
+        let root = tempfile::tempdir().unwrap();
+        fs::create_dir(root.path().join("inc")).unwrap();
+        for name in ["outside.h", "inc/notes.txt", "inc/.hidden.h", "inc/wanted.h"] {
+            fs::write(root.path().join(name), "").unwrap();
+        }
+        let options = format!("-I \"{}/inc\"", root.path().display());
+        let mut includes = Includes::find(Some(options.as_bytes()), [&b"#include PASTED"[..]].into_iter());
+        let mut gets = |name: &str| includes.add_missing(&format!("error: '{name}' file not found"));
+        let absolute = root.path().join("outside.h");
+        for name in ["../outside.h", absolute.to_str().unwrap(), "notes.txt", ".hidden.h"] {
+            assert!(!gets(name), "{name}");
+        }
+        assert!(gets("wanted.h"));
+        assert!(!gets("wanted.h"), "the build would be tried without end");
     }
 }

@@ -254,6 +254,11 @@ impl Program {
                 Some(CL_SUCCESS) => CL_BUILD_SUCCESS,
                 Some(_) => CL_BUILD_ERROR,
             };
+            if code == Some(CL_INVALID_OPERATION) {
+                // The build was refused, so what the program had still stands.
+                state.builds[device].status = status;
+                continue;
+            }
             let (has_options, options) = (options.is_some(), options.unwrap_or_default().to_vec());
             state.builds[device] = Build { status, options, info, kernels: kernels.clone(), has_options };
         }

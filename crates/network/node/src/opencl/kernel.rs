@@ -178,21 +178,23 @@ impl Instance {
             CL_KERNEL_ARG_ADDRESS_GLOBAL if has_access && !type_name.contains('*') => return ParameterKind::Image,
             CL_KERNEL_ARG_ADDRESS_GLOBAL | CL_KERNEL_ARG_ADDRESS_CONSTANT => return ParameterKind::Buffer,
             CL_KERNEL_ARG_ADDRESS_LOCAL => return ParameterKind::Local,
-            // A sampler under another name, which this driver takes for a pointer.
-            CL_KERNEL_ARG_ADDRESS_PRIVATE if takes_null(HANDLE) => return ParameterKind::Unknown(vec![HANDLE as u32]),
             CL_KERNEL_ARG_ADDRESS_PRIVATE => {}
             _ if takes_null(2 * HANDLE) => return ParameterKind::Local,
             _ if takes_null(HANDLE) => return ParameterKind::Buffer,
             _ => {}
         }
-        match self.set(index, &[0; HANDLE]) {
-            CL_INVALID_SAMPLER => ParameterKind::Sampler,
-            CL_INVALID_MEM_OBJECT | CL_INVALID_ARG_VALUE => ParameterKind::Unknown(vec![HANDLE as u32]),
-            _ => match self.sizes_taken(index) {
-                sizes if sizes == [HANDLE as u32] && info.is_empty() => ParameterKind::Unknown(sizes),
-                sizes => ParameterKind::Value(sizes),
-            },
+        let zero_gives = self.set(index, &[0; HANDLE]);
+        if zero_gives == CL_INVALID_SAMPLER {
+            return ParameterKind::Sampler;
         }
+        let sizes = self.sizes_taken(index);
+        let is_doubtful = match zero_gives {
+            // PoCL takes a sampler under another name for a pointer.
+            CL_SUCCESS => sizes == [HANDLE as u32] && (info.is_empty() || takes_null(HANDLE)),
+            CL_INVALID_ARG_SIZE => false,
+            _ => true,
+        };
+        if is_doubtful { ParameterKind::Unknown(sizes) } else { ParameterKind::Value(sizes) }
     }
 
     fn sizes_taken(&self, index: cl_uint) -> Vec<u32> {
