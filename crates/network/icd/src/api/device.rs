@@ -56,7 +56,7 @@ pub fn clGetDeviceInfo(device: cl_device_id, name: cl_device_info, query: Query)
         CL_DEVICE_PARENT_DEVICE => query.optional(device.parent.as_ref()),
         CL_DEVICE_REFERENCE_COUNT => query.references(&device),
         CL_DEVICE_AVAILABLE => query.flag(!device.node.is_lost() && device.info.number(name) != 0),
-        _ => query.as_the_node_did(&device.info, name),
+        _ => query.forward(&device.info, name),
     }
 }
 

@@ -126,7 +126,7 @@ pub fn clGetKernelArgInfo(kernel: cl_kernel, index: cl_uint, name: cl_kernel_arg
         info.contains_key(&name) && kernel.function.is_described(&kernel.program),
         CL_KERNEL_ARG_INFO_NOT_AVAILABLE,
     )?;
-    query.as_the_node_did(info, name)
+    query.forward(info, name)
 }
 
 pub(super) fn groups_on<'a>(kernel: &'a Kernel, device: &Device) -> Option<&'a Groups> {
@@ -162,7 +162,7 @@ pub fn clGetKernelWorkGroupInfo(
         sizes if name == CL_KERNEL_LOCAL_MEM_SIZE && !sizes.is_empty() => {
             ask(&kernel, &device, query, |kernel| Question::LocalMemory { kernel, device: device.index, sizes })
         }
-        _ => query.as_the_node_did(&groups.info, name),
+        _ => query.forward(&groups.info, name),
     }
 }
 

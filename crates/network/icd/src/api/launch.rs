@@ -46,8 +46,8 @@ pub(super) unsafe fn read_grid(
     require((1..=queue.device.limits.max_work_items.len().min(3)).contains(&count), CL_INVALID_WORK_DIMENSION)?;
     let read = |first: *const usize, beyond| {
         // SAFETY: the caller's array has an entry for each dimension.
-        (!first.is_null())
-            .then(|| std::array::from_fn(|axis| if axis < count { unsafe { *first.add(axis) } } else { beyond }))
+        let entry = |axis| if axis < count { unsafe { *first.add(axis) } } else { beyond };
+        (!first.is_null()).then(|| std::array::from_fn(entry))
     };
     Ok(Grid { dimensions, offset: read(offset, 0), global: read(global, 1).unwrap_or_default(), local: read(local, 1) })
 }

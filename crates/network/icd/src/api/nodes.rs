@@ -10,7 +10,7 @@ use super::extensions::run;
 use super::platform::check_platform;
 use super::query::Query;
 use crate::core::platform::{Member, platform};
-use crate::core::{Result, handle, log};
+use crate::core::{handle, log};
 
 type NodeHandle = *mut c_void;
 type NodeCallback = Option<unsafe extern "C" fn(NodeHandle, cl_int, *mut c_void)>;
@@ -95,7 +95,7 @@ pub unsafe extern "C" fn clGetComputeNodeInfoWWU(
         CL_NODE_REFERENCE_COUNT_WWU => query.references(&member),
         CL_NODE_URL_WWU => query.text(member.node.address.to_string()),
         CL_NODE_PROFILE_WWU..=CL_NODE_EXTENSIONS_WWU => {
-            query.as_the_node_did(&member.info, name - CL_NODE_PROFILE_WWU + CL_PLATFORM_PROFILE)
+            query.forward(&member.info, name - CL_NODE_PROFILE_WWU + CL_PLATFORM_PROFILE)
         }
         CL_NODE_AVAILABLE_WWU => query.flag(!member.node.is_lost()),
         _ => Err(CL_INVALID_VALUE),

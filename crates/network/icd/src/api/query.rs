@@ -78,7 +78,7 @@ impl Query {
     }
 
     /// What the node's driver answered.
-    pub fn as_the_node_did(self, info: &Info, name: cl_uint) -> Result<()> {
+    pub fn forward(self, info: &Info, name: cl_uint) -> Result<()> {
         self.list(info.get(&name).ok_or(CL_INVALID_VALUE)?)
     }
 
