@@ -27,7 +27,7 @@ pub enum Command {
     },
     /// Build and emulate SDx and Vitis projects
     #[command(subcommand)]
-    Project(crate::commands::ProjectCommand),
+    Project(Box<crate::commands::ProjectCommand>),
     /// Offer this machine's devices to others
     Serve(crate::commands::ServeArgs),
     #[command(hide = true)]

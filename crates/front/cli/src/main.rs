@@ -32,7 +32,7 @@ fn main() -> ExitCode {
         Command::Serve(args) => commands::serve(args),
         Command::Worker(args) => commands::worker(&args),
         Command::Key(args) => commands::key(args),
-        Command::Project(command) => return exit_code(commands::project(command)),
+        Command::Project(command) => return exit_code(commands::project(*command)),
         Command::Exec(args) => return exit_code(commands::exec(args)),
         Command::Icd(command) => commands::icd(&command),
     };
