@@ -12,7 +12,7 @@ use memmap2::{MmapOptions, MmapRaw};
 use rangemap::RangeSet;
 
 use crate::kernels::DriverBuffer;
-use crate::{Result, lock};
+use crate::{Result, lock, setting};
 
 /// A card allocates whole pages, and kernels with wide ports count on reading a little past a buffer's end.
 const SLACK: usize = 4096;
@@ -43,7 +43,7 @@ impl Region {
 pub struct Memory {
     size: usize,
     card: Region,
-    /// Without a host pointer, it is made by the first map.
+    /// Without a host pointer, it is made by the first map; on an embedded board it is then the card's memory itself.
     host: OnceLock<Region>,
     state: Mutex<State>,
 }
@@ -81,7 +81,8 @@ impl Memory {
         if let Some(host) = self.host.get() {
             return Ok(host.at(offset));
         }
-        let host = Region::allocate(self.size)?;
+        let host =
+            if setting().is_embedded() { Region::borrow(self.card.address) } else { Region::allocate(self.size)? };
         state.resident.iter().for_each(|range| self.copy(&self.card, &host, range));
         Ok(self.host.get_or_init(|| host).at(offset))
     }
@@ -164,6 +165,7 @@ impl Memory {
     pub fn lend_to_driver(&self, range: &Range<usize>) -> Result<DriverBuffer> {
         let mut state = lock(&self.state);
         if self.is_shared() {
+            self.download(&mut state, range)?;
             state.written_here(range);
         }
         self.send_missing(&mut state, range);

@@ -50,7 +50,10 @@ class bo : public detail::handle<detail::buffer> {
     bo(const device &board, size_t size, memory_group bank) : bo(board, size, flags::normal, bank) {}
     bo(const device &board, size_t size, xrtBufferFlags kind, memory_group bank) : bo(board, size, flags(kind), bank) {}
     bo(const device &board, void *host, size_t size, memory_group bank) : bo(board, host, size, flags::normal, bank) {}
-    bo(const device &board, void *host, size_t size, flags kind, memory_group bank) { make(board, host, size, kind, bank); }
+
+    bo(const device &board, void *host, size_t size, flags kind, memory_group bank) {
+        make(board, host, size, kind, bank);
+    }
 
     bo(const device &board, size_t size, flags kind, memory_group bank) {
         if (kind == flags::device_only) {
@@ -58,7 +61,8 @@ class bo : public detail::handle<detail::buffer> {
             return;
         }
         std::unique_ptr<detail::pages> host(new detail::pages(size));
-        make(board, host->start, size, kind, bank);
+        bool is_unified = board.state_of().number(CL_DEVICE_HOST_UNIFIED_MEMORY);
+        make(board, host->start, size, is_unified ? flags::host_only : kind, bank);
         clSetMemObjectDestructorCallback(memory(), detail::pages::free, host.release());
     }
 

@@ -6,38 +6,49 @@
 namespace xrt {
 namespace detail {
 
-// The one board, which every xrt::device stands for.
-struct card {
-    cl_device_id id = nullptr;
+inline std::vector<cl_device_id> list_cards() {
+    cl_platform_id platforms[16];
+    cl_uint count = 0;
+    clGetPlatformIDs(16, platforms, &count);
+    for (cl_uint index = 0; index < count && index < 16; index++) {
+        char name[64] = "";
+        clGetPlatformInfo(platforms[index], CL_PLATFORM_NAME, sizeof name, name, nullptr);
+        if (std::strcmp(name, "Xilinx") != 0) continue;
+        check(clGetDeviceIDs(platforms[index], CL_DEVICE_TYPE_ALL, 0, nullptr, &count), "list the cards");
+        std::vector<cl_device_id> cards(count);
+        check(clGetDeviceIDs(platforms[index], CL_DEVICE_TYPE_ALL, count, cards.data(), nullptr), "list the cards");
+        return cards;
+    }
+    throw std::runtime_error("there is no board: start this program with `kernway project run` or `project env`");
+}
+
+// Every xrt::device for one card shares this.
+struct card : std::enable_shared_from_this<card> {
+    cl_device_id id;
     std::shared_ptr<_cl_context> context;
     std::shared_ptr<_cl_command_queue> queue;
     std::mutex loading;
     std::shared_ptr<_cl_program> program;
     xclbin container;
 
-    card() {
-        cl_platform_id platforms[16];
-        cl_uint count = 0;
-        clGetPlatformIDs(16, platforms, &count);
-        for (cl_uint index = 0; index < count && index < 16 && !id; index++) {
-            char name[64] = "";
-            clGetPlatformInfo(platforms[index], CL_PLATFORM_NAME, sizeof name, name, nullptr);
-            if (std::strcmp(name, "Xilinx") == 0) clGetDeviceIDs(platforms[index], CL_DEVICE_TYPE_ALL, 1, &id, nullptr);
-        }
-        require(id, "there is no board: start this program with `kernway project run` or `kernway project env`");
+    explicit card(cl_device_id device) : id(device) {
         cl_int code;
-        context = own(clCreateContext(nullptr, 1, &id, nullptr, nullptr, &code), clReleaseContext, code, "open the board");
+        auto made = clCreateContext(nullptr, 1, &id, nullptr, nullptr, &code);
+        context = own(made, clReleaseContext, code, "open the board");
         auto properties = CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE | CL_QUEUE_PROFILING_ENABLE;
         queue = own(clCreateCommandQueue(context.get(), id, properties, &code), clReleaseCommandQueue, code,
                     "make a queue");
     }
 
-    static std::shared_ptr<card> open() {
+    static std::shared_ptr<card> open(size_t index) {
+        static const auto cards = list_cards();
+        static std::vector<std::weak_ptr<card>> opened(cards.size());
         static std::mutex opening;
-        static std::weak_ptr<card> opened;
+        if (index >= cards.size())
+            throw std::runtime_error("there is no device " + std::to_string(index) + "; emconfigutil --nd adds more");
         std::lock_guard<std::mutex> guard(opening);
-        auto board = opened.lock();
-        if (!board) opened = board = std::make_shared<card>();
+        auto board = opened[index].lock();
+        if (!board) opened[index] = board = std::make_shared<card>(cards[index]);
         return board;
     }
 
@@ -78,19 +89,22 @@ class device : public detail::handle<detail::card> {
   public:
     device() = default;
     explicit device(int index) : device(static_cast<unsigned int>(index)) {}
+    explicit device(unsigned int index) { shared = detail::card::open(index); }
 
-    explicit device(unsigned int index) {
-        detail::require(index == 0, "the emulated board is device 0, and there is no other");
-        shared = detail::card::open();
+    explicit device(const std::string &bdf) {
+        for (size_t index = 0; index < detail::list_cards().size(); index++) {
+            shared = detail::card::open(index);
+            if (bdf == std::to_string(index) || bdf == get_info<info::device::bdf>()) return;
+        }
+        throw std::runtime_error("there is no device " + bdf + "; the first is 0000:00:00.0");
     }
 
-    explicit device(const std::string &bdf) : device(0) {
-        auto ours = get_info<info::device::bdf>();
-        if (bdf != "0" && bdf != ours) throw std::runtime_error("no device " + bdf + ": the board is at " + ours);
+    // A handle is good while its xrt::device is open.
+    device(xrtDeviceHandle handle) {
+        detail::require(handle, "this is no open device");
+        shared = static_cast<detail::card *>(handle)->shared_from_this();
     }
 
-    // A handle is good while some xrt::device is open.
-    device(xrtDeviceHandle handle) : device(0) { detail::require(handle == shared.get(), "this is no open device"); }
     operator xrtDeviceHandle() const { return shared.get(); }
 
     template <info::device name> auto get_info() const -> decltype(info::ask(state_of(), info::about<name>())) {

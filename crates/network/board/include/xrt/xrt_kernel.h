@@ -32,11 +32,13 @@ struct kernel {
     }
 };
 
+using run_callback = std::function<void(ert_cmd_state)>;
+
 struct run {
     std::shared_ptr<kernel> of;
     std::shared_ptr<_cl_kernel> instance;
     std::shared_ptr<_cl_event> event;
-    std::vector<std::function<void(ert_cmd_state)>> callbacks;
+    std::vector<run_callback> callbacks;
 };
 
 } // namespace detail
@@ -53,7 +55,7 @@ class kernel : public detail::handle<detail::kernel> {
         auto &card = board.state_of();
         std::lock_guard<std::mutex> guard(card.loading);
         detail::require(card.container && card.container.get_uuid() == id, "no container with this uuid is loaded");
-        shared = std::make_shared<detail::kernel>(detail::kernel{board, card.program, name, card.container, {}, {}, {}});
+        shared = std::make_shared<detail::kernel>(detail::kernel{board, card.program, name, card.container});
         auto instance = shared->instantiate();
         shared->arguments = card.container.get_kernel(get_name()).get_args();
         std::vector<size_t> buffer_banks(shared->arguments.size() + 1);
@@ -115,10 +117,11 @@ class run : public detail::handle<detail::run> {
     void start() {
         detail::require(!is_running(), "this run has been started and has not ended");
         cl_event event = nullptr;
-        cl_int code = clEnqueueTask(shared->of->board.state_of().queue.get(), shared->instance.get(), 0, nullptr, &event);
+        cl_command_queue queue = shared->of->board.state_of().queue.get();
+        cl_int code = clEnqueueTask(queue, shared->instance.get(), 0, nullptr, &event);
         shared->event = detail::own(event, clReleaseEvent, code, "start the kernel");
         for (const auto &callback : shared->callbacks)
-            clSetEventCallback(event, CL_COMPLETE, call_back, new std::function<void(ert_cmd_state)>(callback));
+            clSetEventCallback(event, CL_COMPLETE, call_back, new detail::run_callback(callback));
     }
 
     ert_cmd_state state() const {
@@ -141,7 +144,8 @@ class run : public detail::handle<detail::run> {
     ert_cmd_state wait(unsigned int milliseconds) const { return wait(std::chrono::milliseconds(milliseconds)); }
     void wait2() const { detail::require(wait() == ERT_CMD_STATE_COMPLETED, "the kernel failed"); }
 
-    void add_callback(ert_cmd_state when, std::function<void(const void *, ert_cmd_state, void *)> callback, void *data) {
+    void add_callback(ert_cmd_state when, std::function<void(const void *, ert_cmd_state, void *)> callback,
+                      void *data) {
         detail::require(when == ERT_CMD_STATE_COMPLETED, "a callback can follow only the end of a run");
         const void *key = &state_of();
         shared->callbacks.push_back([=](ert_cmd_state reached) { callback(key, reached, data); });
@@ -154,7 +158,7 @@ class run : public detail::handle<detail::run> {
     }
 
     static void call_back(cl_event, cl_int status, void *data) {
-        std::unique_ptr<std::function<void(ert_cmd_state)>> callback(static_cast<std::function<void(ert_cmd_state)> *>(data));
+        std::unique_ptr<detail::run_callback> callback(static_cast<detail::run_callback *>(data));
         (*callback)(state_for(status));
     }
 

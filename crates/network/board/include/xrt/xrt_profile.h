@@ -1,4 +1,4 @@
-// A program's own marks for the vendor's timeline. Kernway's timeline holds only calls and commands, so they are dropped.
+// A program's own marks for the vendor's timeline. Kernway's holds only calls and commands, so they are dropped.
 #pragma once
 
 namespace xrt {

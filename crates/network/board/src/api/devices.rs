@@ -6,7 +6,7 @@ use kernway_calls::*;
 
 use super::info::{Info, query};
 use super::{counted, give, list, pairs};
-use crate::device::{ACCELERATOR, Context, Device, PLATFORM, Platform};
+use crate::device::{CARDS, Context, Device, PLATFORM, Platform};
 use crate::kernels::MAX_GROUP;
 use crate::object::{Handle, Kind};
 use crate::{Result, require, setting};
@@ -67,7 +67,7 @@ pub unsafe fn clGetDeviceIDs(
     unsafe {
         super::put(count, 0);
         check_type(kind)?;
-        give([ACCELERATOR.raw()].into_iter(), room, devices, count)
+        give(CARDS.iter().map(|card| card.raw()), room, devices, count)
     }
 }
 
@@ -77,6 +77,8 @@ fn device_info(device: &Handle<Device>, name: cl_uint) -> Result<Info> {
     let units = device.units.as_ref();
     Ok(match name {
         CL_DEVICE_NAME => Info::text(&setting().name),
+        CL_DEVICE_HOST_UNIFIED_MEMORY => Info::count(setting().is_embedded().into()),
+        CL_DEVICE_PCIE_BDF => Info::text(&format!("0000:{:02x}:00.0", device.card)),
         CL_DEVICE_PLATFORM => Info::of(PLATFORM.address()),
         CL_DEVICE_MAX_COMPUTE_UNITS => Info::count(device.unit_count().max(1)),
         CL_DEVICE_PARTITION_MAX_SUB_DEVICES => Info::count(units.map_or(device.unit_count(), |_| 0)),
@@ -85,7 +87,7 @@ fn device_info(device: &Handle<Device>, name: cl_uint) -> Result<Info> {
             Some(units) => Info::list([CL_DEVICE_PARTITION_EQUALLY, units.len() as isize, 0]),
             None => Info::of(0_isize),
         },
-        CL_DEVICE_PARENT_DEVICE => Info::of(units.map_or(0, |_| ACCELERATOR.address())),
+        CL_DEVICE_PARENT_DEVICE => Info::of(units.map_or(0, |_| CARDS[device.card].address())),
         CL_DEVICE_REFERENCE_COUNT => Info::of(units.map_or(1, |_| device.references())),
         _ => card_info(name)?,
     })
@@ -102,7 +104,6 @@ fn card_info(name: cl_uint) -> Result<Info> {
         CL_DRIVER_VERSION => Info::text(env!("CARGO_PKG_VERSION")),
         CL_DEVICE_OPENCL_C_VERSION => Info::text("OpenCL C 1.2 "),
         CL_DEVICE_EXTENSIONS | CL_DEVICE_BUILT_IN_KERNELS => Info::text(""),
-        CL_DEVICE_PCIE_BDF => Info::text("0000:00:00.0"),
         CL_DEVICE_MAX_CLOCK_FREQUENCY => Info::count(300),
         CL_DEVICE_ADDRESS_BITS | CL_DEVICE_GLOBAL_MEM_CACHELINE_SIZE | CL_DEVICE_MAX_CONSTANT_ARGS => Info::count(64),
         CL_DEVICE_MAX_WORK_ITEM_DIMENSIONS => Info::count(3),
@@ -130,7 +131,6 @@ fn card_info(name: cl_uint) -> Result<Info> {
         CL_DEVICE_COMPILER_AVAILABLE
         | CL_DEVICE_LINKER_AVAILABLE
         | CL_DEVICE_ERROR_CORRECTION_SUPPORT
-        | CL_DEVICE_HOST_UNIFIED_MEMORY
         | CL_DEVICE_GLOBAL_MEM_CACHE_TYPE
         | CL_DEVICE_IMAGE_SUPPORT
         | CL_DEVICE_MAX_READ_IMAGE_ARGS
@@ -170,11 +170,11 @@ pub unsafe fn clCreateSubDevices(
 }
 
 pub fn clRetainDevice(device: cl_device_id) -> Result {
-    if device == ACCELERATOR.raw() { Ok(()) } else { Device::retain(device) }
+    if Device::find(device)?.units.is_none() { Ok(()) } else { Device::retain(device) }
 }
 
 pub fn clReleaseDevice(device: cl_device_id) -> Result {
-    if device == ACCELERATOR.raw() { Ok(()) } else { Device::release(device) }
+    if Device::find(device)?.units.is_none() { Ok(()) } else { Device::release(device) }
 }
 
 /// # Safety
@@ -210,8 +210,10 @@ pub unsafe fn clCreateContextFromType(
     error: *mut cl_int,
 ) -> Result<cl_context> {
     check_type(kind)?;
+    let cards: Vec<_> = CARDS.iter().map(|card| card.raw()).collect();
+    let count = if kind == CL_DEVICE_TYPE_DEFAULT { 1 } else { cards.len() as cl_uint };
     // SAFETY: the call's contract.
-    unsafe { clCreateContext(properties, 1, &ACCELERATOR.raw(), callback, data, error) }
+    unsafe { clCreateContext(properties, count, cards.as_ptr(), callback, data, error) }
 }
 
 counted!(Context, clRetainContext, clReleaseContext);

@@ -26,7 +26,7 @@ pub unsafe fn clCreateKernelsInProgram(
     count: *mut cl_uint,
 ) -> Result {
     let program = Program::find(program)?;
-    let all = program.design.container.kernels.iter().map(|kernel| Kernel::new(program.clone(), &kernel.name));
+    let all = program.container().kernels.iter().map(|kernel| Kernel::new(program.clone(), &kernel.name));
     let all = all.collect::<Result<Vec<_>>>()?;
     require(kernels.is_null() || room as usize >= all.len(), CL_INVALID_VALUE)?;
     // SAFETY: the call's contract.

@@ -1,11 +1,13 @@
 //! Programs, which come from containers and are ready without a build.
 
+use std::sync::Arc;
+
 use kernway_calls::*;
 
 use super::devices::find_devices;
 use super::info::{Info, query};
 use super::{counted, list, put};
-use crate::device::Context;
+use crate::device::{Context, Device};
 use crate::kernels::{Design, Program};
 use crate::object::{Handle, Kind};
 use crate::{Result, complain, require};
@@ -23,16 +25,28 @@ pub unsafe fn clCreateProgramWithBinary(
     _: *mut cl_int,
 ) -> Result<cl_program> {
     let context = Context::find(context)?;
-    // SAFETY: the call's contract. The devices are all parts of one card, so the first binary is the one.
+    // SAFETY: the call's contract.
     unsafe {
-        let (devices, length, binary) = (find_devices(count, devices)?, list(1, lengths)?[0], list(1, binaries)?[0]);
-        let design = require(length > 0 && !binary.is_null(), CL_INVALID_VALUE)
-            .and_then(|()| Design::load(std::slice::from_raw_parts(binary, length)));
+        let devices = find_devices(count, devices)?;
+        let file = |(&start, &length): (&*const u8, &usize)| {
+            require(length > 0 && !start.is_null(), CL_INVALID_VALUE)
+                .map(|()| std::slice::from_raw_parts(start, length))
+        };
+        let files: Result<Vec<_>> = list(count, binaries)?.iter().zip(list(count, lengths)?).map(file).collect();
+        let designs = files.and_then(|files| load(&devices, &files));
         if !statuses.is_null() {
-            std::slice::from_raw_parts_mut(statuses, devices.len()).fill(*design.as_ref().err().unwrap_or(&CL_SUCCESS));
+            std::slice::from_raw_parts_mut(statuses, devices.len())
+                .fill(*designs.as_ref().err().unwrap_or(&CL_SUCCESS));
         }
-        Ok(Program { context, devices, design: design? }.register().hand_out())
+        Ok(Program { context, devices, designs: designs? }.register().hand_out())
     }
+}
+
+fn load(devices: &[Handle<Device>], files: &[&[u8]]) -> Result<Vec<Arc<Design>>> {
+    if files.iter().any(|file| *file != files[0]) {
+        return Err(complain(CL_INVALID_BINARY, "a program holds one container; make a program for each"));
+    }
+    devices.iter().map(|device| device.load(files[0])).collect()
 }
 
 pub fn clCreateProgramWithSource(
@@ -77,7 +91,7 @@ pub unsafe fn clGetProgramInfo(
         // SAFETY: the call's contract.
         return unsafe { program_info(&program, name)?.reply(room, place, size) };
     }
-    let (count, file) = (program.devices.len(), &program.design.file);
+    let (count, file) = (program.devices.len(), program.file());
     require(place.is_null() || room >= count * size_of::<usize>(), CL_INVALID_VALUE)?;
     // SAFETY: for this query the place holds, for each device, null or room for its binary.
     unsafe {
@@ -92,14 +106,14 @@ pub unsafe fn clGetProgramInfo(
 }
 
 fn program_info(program: &Handle<Program>, name: cl_uint) -> Result<Info> {
-    let kernels = &program.design.container.kernels;
+    let kernels = &program.container().kernels;
     Ok(match name {
         CL_PROGRAM_REFERENCE_COUNT => Info::of(program.references()),
         CL_PROGRAM_CONTEXT => Info::of(program.context.address()),
         CL_PROGRAM_NUM_DEVICES => Info::count(program.devices.len()),
         CL_PROGRAM_DEVICES => Info::list(program.devices.iter().map(|device| device.address())),
         CL_PROGRAM_SOURCE => Info::text(""),
-        CL_PROGRAM_BINARY_SIZES => Info::list(program.devices.iter().map(|_| program.design.file.len())),
+        CL_PROGRAM_BINARY_SIZES => Info::list(program.devices.iter().map(|_| program.file().len())),
         CL_PROGRAM_NUM_KERNELS => Info::of(kernels.len()),
         CL_PROGRAM_KERNEL_NAMES => Info::text(&Vec::from_iter(kernels.iter().map(|kernel| &*kernel.name)).join(";")),
         _ => return Err(CL_INVALID_VALUE),

@@ -66,9 +66,9 @@ fn queue_info(queue: &Handle<Queue>, name: cl_uint) -> Result<Info> {
     })
 }
 
-/// Commands start as soon as they can, so there is never anything to flush.
+/// The vendor's flush waits, and some programs read their results after it.
 pub fn clFlush(queue: cl_command_queue) -> Result {
-    Queue::find(queue).map(drop)
+    clFinish(queue)
 }
 
 pub fn clFinish(queue: cl_command_queue) -> Result {

@@ -161,7 +161,8 @@ command!(clEnqueueCopyBufferRect(
 ));
 
 command!(clEnqueueFillBuffer(buffer: cl_mem, pattern: *const c_void, pattern_size: usize, offset: usize, size: usize)
-    CL_COMMAND_FILL_BUFFER, CL_FALSE => fill(buffer, list(pattern_size.min(256) as cl_uint, pattern.cast())?, offset, size));
+    CL_COMMAND_FILL_BUFFER, CL_FALSE =>
+    fill(buffer, list(pattern_size.min(256) as cl_uint, pattern.cast())?, offset, size));
 
 fn fill(buffer: cl_mem, pattern: &[u8], offset: usize, size: usize) -> Result<Work> {
     let buffer = Buffer::find(buffer)?;

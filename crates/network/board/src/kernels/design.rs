@@ -1,6 +1,6 @@
-//! A container, loaded onto the card.
+//! A container, loaded onto a card.
 
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::Arc;
 
 use kernway_calls::*;
 use kernway_container::{Code, Container, Language};
@@ -11,12 +11,27 @@ use super::{Shape, Value};
 use crate::device::{Context, Device};
 use crate::object::{Handle, Kind};
 use crate::schedule::{Engines, Launch};
-use crate::{Result, complain, lock};
+use crate::{Result, complain};
 
 pub struct Program {
     pub context: Handle<Context>,
     pub devices: Vec<Handle<Device>>,
-    pub design: Arc<Design>,
+    /// One container, as loaded for each of the devices.
+    pub designs: Vec<Arc<Design>>,
+}
+
+impl Program {
+    pub fn file(&self) -> &[u8] {
+        &self.designs[0].file
+    }
+
+    pub fn container(&self) -> &Container {
+        &self.designs[0].container
+    }
+
+    pub fn design_on(&self, device: &Device) -> Option<Arc<Design>> {
+        self.devices.iter().position(|ours| ours.card == device.card).map(|index| self.designs[index].clone())
+    }
 }
 
 impl Kind for Program {
@@ -32,19 +47,8 @@ pub struct Design {
     library: Option<Library>,
 }
 
-static LOADED: Mutex<Weak<Design>> = Mutex::new(Weak::new());
-
 impl Design {
-    /// The one that was loaded last, while something still uses it.
-    pub fn loaded() -> Option<Arc<Self>> {
-        lock(&LOADED).upgrade()
-    }
-
-    /// A card is not programmed again with what it already holds, so its streams keep their contents.
-    pub fn load(file: &[u8]) -> Result<Arc<Self>> {
-        if let Some(design) = Self::loaded().filter(|design| design.file == file) {
-            return Ok(design);
-        }
+    pub fn load(file: &[u8]) -> Result<Self> {
         let mut container = Container::read(file).map_err(|error| complain(CL_INVALID_BINARY, error))?;
         let Some(code) = container.emulation.take() else {
             let message = format!(
@@ -55,15 +59,13 @@ impl Design {
             return Err(complain(CL_INVALID_BINARY, message));
         };
         let units = |kernel: &kernway_container::Kernel| Engines::new(&kernel.name, kernel.compute_units.len());
-        let design = Arc::new(Self {
+        Ok(Self {
             file: file.to_vec(),
             engines: container.kernels.iter().map(units).map(Arc::new).collect(),
             programs: code.sources.iter().map(DriverProgram::build).collect::<Result<_>>()?,
             library: code.library.map(|library| Library::open(&library.bytes)).transpose()?,
             container,
-        });
-        *lock(&LOADED) = Arc::downgrade(&design);
-        Ok(design)
+        })
     }
 
     /// Runs a launch to its end.

@@ -45,7 +45,7 @@ impl Kernel {
     /// `name` is `KERNEL`, or `KERNEL:{UNIT,UNIT}` to choose compute units.
     pub fn new(program: Handle<Program>, name: &str) -> Result<Self> {
         let (name, chosen) = name.split_once(':').map_or((name, None), |(name, units)| (name, Some(units)));
-        let kernels = &program.design.container.kernels;
+        let kernels = &program.container().kernels;
         let index = place_of("kernel", name, kernels.iter().map(|kernel| &kernel.name))?;
         let kernel = &kernels[index];
         let unit =
@@ -65,7 +65,7 @@ impl Kernel {
     }
 
     pub fn description(&self) -> &kernway_container::Kernel {
-        &self.program.design.container.kernels[self.index]
+        &self.program.container().kernels[self.index]
     }
 
     pub fn argument(&self, index: usize) -> Result<&Argument> {
@@ -74,7 +74,7 @@ impl Kernel {
 
     /// Each with its number in the container.
     pub fn units(&self) -> impl Iterator<Item = (usize, &ComputeUnit)> {
-        let before = &self.program.design.container.kernels[..self.index];
+        let before = &self.program.container().kernels[..self.index];
         let first: usize = before.iter().map(|kernel| kernel.compute_units.len()).sum();
         self.units.iter().map(move |&unit| (first + unit, &self.description().compute_units[unit]))
     }
@@ -82,7 +82,7 @@ impl Kernel {
     /// The first bank that an argument of `unit` reaches.
     pub fn bank(&self, unit: &ComputeUnit, argument: &Argument) -> usize {
         let name = unit.banks.get(&argument.name).and_then(|banks| banks.first());
-        name.and_then(|name| self.program.design.container.bank_index(name)).unwrap_or(0)
+        name.and_then(|name| self.program.container().bank_index(name)).unwrap_or(0)
     }
 
     /// Gives a buffer that has no bank yet the one that this argument reaches.
@@ -141,16 +141,16 @@ impl Kernel {
         }
         let on_device = self.units.iter().zip(self.units()).filter(|(_, (number, _))| device.has_unit(*number));
         let allowed: Vec<_> = on_device.map(|(&unit, _)| unit).collect();
-        if allowed.is_empty() {
+        let Some(design) = self.program.design_on(device).filter(|_| !allowed.is_empty()) else {
             return Err(refuse(CL_INVALID_PROGRAM_EXECUTABLE, "the queue's device has none of its compute units"));
-        }
+        };
         let value = |(value, argument): (&Option<Value>, &Argument)| {
             value
                 .clone()
                 .ok_or_else(|| refuse(CL_INVALID_KERNEL_ARGS, &format!("argument {} is not set", argument.name)))
         };
         let values = lock(&self.values).iter().zip(&description.arguments).map(value).collect::<Result<Vec<_>>>()?;
-        let (design, index, shape) = (self.program.design.clone(), self.index, shape.fitted_to(description)?);
+        let (index, shape) = (self.index, shape.fitted_to(description)?);
         let engines = design.engines[index].clone();
         Ok(Work { engines, allowed, run: Box::new(move |unit| design.run(index, unit, &values, &shape).map(Some)) })
     }
