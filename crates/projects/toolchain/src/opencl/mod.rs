@@ -32,6 +32,9 @@ const PREDEFINED: &[&str] = &[
     "cl_khr_fp64",
 ];
 
+/// In clang's words, the standard's rules that a thread on the CPU has no need of.
+const STORAGE_RULES: [&str; 3] = ["address space", "variable length array", "cannot be declared static"];
+
 const BARRIERS: [&str; 3] = ["barrier", "work_group_barrier", "wait_group_events"];
 
 pub fn compile(compilation: &mut Compilation, sources: &[(&Path, Dialect)]) -> Result<Object, Error> {
@@ -119,8 +122,7 @@ fn check(compilation: &mut Compilation, text: &str) -> Result<Result<(), Refusal
     // Warnings that a device's own compiler does not give, or that are no fault in a circuit.
     command.args(["-Wno-unknown-attributes", "-Wno-ignored-pragmas", "-Wno-unused-value", "-Wno-parentheses-equality"]);
     command.arg(compilation.scratch_file("kernel.cl", text)?);
-    let is_about_storage =
-        |line: &str| ["address space", "variable length array"].iter().any(|rule| line.contains(rule));
+    let is_about_storage = |line: &str| STORAGE_RULES.iter().any(|rule| line.contains(rule));
     match compilation.run(&mut command) {
         Ok(_) => Ok(Ok(())),
         Err(Error::Compiler { subject, messages })

@@ -107,12 +107,12 @@ fn kernels_compiled_apart_share_their_files_global_variables() {
 }
 
 #[test]
-fn local_memory_where_the_standard_forbids_it_runs_as_a_thread_with_a_warning() {
+fn storage_where_the_standard_forbids_it_runs_as_a_thread_with_a_warning() {
     let workshop = Workshop::new();
     if !workshop.has("OpenCL C checker") {
         return;
     }
-    let text = "int twice(int x) { local int t[1]; t[0] = x; return 2 * t[0]; }\nkernel void k(global int *o) { *o = twice(4); }";
+    let text = "int twice(int x) { static int n = 2; local int t; t = x; return n * t; }\nkernel void k(global int *o) { *o = twice(4); }";
     let report = workshop.compile("k", &workshop.write("k.cl", text)).unwrap();
     assert_mentions(report.messages, &["k.cl:1:", "warning", "threads on the CPU"]);
     let (container, mut out) = (workshop.link(&workshop.link_job(&["k"])), [0]);
