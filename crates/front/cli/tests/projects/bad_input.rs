@@ -137,3 +137,19 @@ fn a_folder_with_no_project_or_with_several_says_so() {
     workspace.refuses("project show", &["several projects", "native/project.sdx", "scale/project.sdx"]);
     workspace.refuses("project show absent", &["cannot read absent"]);
 }
+
+#[test]
+fn a_kernel_that_needs_ap_int_says_how_to_get_it() {
+    let workspace = Workspace::new();
+    workspace.write("wide.cpp", "\n#include <ap_int.h>\nvoid wide(ap_uint<512> *words) {}");
+    let mut command = workspace.kernway("project env -- v++ -c -k wide wide.cpp");
+    for variable in ["KERNWAY_HLS_INCLUDE", "PYTHONPATH", "VIRTUAL_ENV", "CONDA_PREFIX"] {
+        command.env_remove(variable);
+    }
+    let output = command.env("PATH", "/usr/bin:/bin").output().unwrap();
+    if output.status.success() {
+        return crate::skip::skip("this machine has ap_int.h installed");
+    }
+    let said = String::from_utf8_lossy(&output.stderr);
+    crate::workshop::assert_mentions(&said, &["wide.cpp:2", "pip install --no-deps hls4ml", "KERNWAY_HLS_INCLUDE"]);
+}
