@@ -47,3 +47,13 @@ fn a_stand_in_names_the_argument_or_line_that_is_wrong() {
     let printed = workspace.kernway(&format!("project env -- xocc -c -DBITS=1 --novelty 3 {source}")).succeeds();
     assert_mentions(&printed.err, &["--novelty is not known"]);
 }
+
+#[test]
+fn a_launch_runs_the_required_work_group_in_the_dimensions_that_it_leaves_out() {
+    let Some(workspace) = Workspace::with_opencl() else { return };
+    let source = "makefile/src/shift.cl";
+    workspace.edit(source, "kernel", "kernel __attribute__((reqd_work_group_size(1, 3, 1)))");
+    workspace.edit(source, "for (int i = 0; i < count; i++)", "int i = get_local_id(1);");
+    let printed = workspace.kernway("project env -- make -s -C makefile check").succeeds();
+    assert_eq!(printed.out, "xilinx_test_board: 16 32 48\n");
+}

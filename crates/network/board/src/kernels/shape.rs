@@ -20,11 +20,17 @@ pub struct Shape {
 impl Shape {
     pub const TASK: Self = Self { dimensions: 1, offset: [0; 3], global: [1; 3], local: Some([1; 3]) };
 
-    /// Unlike the specification, the vendor takes a required work-group size when the program gives none.
+    /// Unlike the specification, the vendor takes a required work-group size when the program gives none, and runs one
+    /// group's worth of each dimension that the launch leaves out.
     pub fn fitted_to(mut self, kernel: &Kernel) -> Result<Self> {
         let items = self.global.iter().try_fold(1_usize, |items, &size| items.checked_mul(size));
         require(items.is_some_and(|items| items > 0), CL_INVALID_GLOBAL_WORK_SIZE)?;
         self.local = self.local.or(kernel.work_group_size);
+        if let (Some(required), Some(local)) = (kernel.work_group_size, &mut self.local) {
+            for axis in (self.dimensions..3).filter(|&axis| required[axis] > 1) {
+                (self.global[axis], local[axis], self.dimensions) = (required[axis], required[axis], axis + 1);
+            }
+        }
         let Some(local) = self.local else { return Ok(self) };
         let problem = match kernel.work_group_size {
             Some(required) if required != local => format!("it requires {required:?}"),
