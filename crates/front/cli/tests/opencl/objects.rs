@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::fs;
 
 use crate::loading::preloaded;
+use crate::node::Node;
 use crate::prints_the_same;
 use crate::skip::skip;
 use crate::workshop::{Run, Workshop, assert_mentions, nodes};
@@ -51,7 +52,12 @@ fn programs_come_from_source_binaries_and_separate_compilation() {
 #[test]
 fn a_program_is_built_for_several_nodes_at_once() {
     let Some(workshop) = Workshop::with("programs") else { return };
-    prints_the_same(&workshop, "programs", 3);
+    // As on two machines, neither driver unpacks a binary into the cache that the other is reading.
+    let first = Node::start();
+    let second =
+        Node::setup().with_key_of(&first).env("POCL_CACHE_DIR", concat!(env!("CARGO_TARGET_TMPDIR"), "/pocl2"));
+    let remote = workshop.exec_on(&[first, second.start()], "-- ./programs").succeeds();
+    assert_eq!(remote.out, workshop.command("./programs").succeeds().out);
 }
 
 #[test]

@@ -52,7 +52,8 @@ static void compiled_and_linked(void) {
     cl_program library = clLinkProgram(context, 0, NULL, "-create-library", 1, &seven, NULL, NULL, NULL);
     SHOW(state_of(library, CL_PROGRAM_BINARY_TYPE));
     cl_program inputs[] = {from_binaries_of(user), library};
-    cl_program whole = clLinkProgram(context, 0, NULL, NULL, 2, inputs, NULL, NULL, NULL);
+    cl_program whole = clLinkProgram(context, 0, NULL, NULL, 2, inputs, NULL, NULL, &code);
+    OK(code);
     SHOW(state_of(whole, CL_PROGRAM_BINARY_TYPE));
     EXPECT(result_of(whole), 7);
 }
