@@ -66,7 +66,7 @@ impl Pool {
         let names = self.nodes.iter().map(Node::to_string).collect::<Vec<_>>().join(", ");
         let refusal = match self.nodes.len() {
             0 => format!("any/{kind} needs nodes to choose from; pass --nodes A,B or set KERNWAY_NODES"),
-            count if count == silent => format!("none of the nodes answered: {names}"),
+            count if count == silent => format!("none of the nodes could be used: {names}"),
             _ => format!("no node offers a {kind} device; `kernway devices --nodes` lists what {names} have"),
         };
         Err(Error::new(ErrorKind::Unavailable, refusal))

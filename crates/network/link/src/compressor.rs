@@ -25,6 +25,8 @@ pub struct Compressor {
     codec: Codec,
     /// In bytes a second.
     link_rate: Option<f64>,
+    /// When it ended, and the backlog that it left.
+    last_write: Option<(Instant, usize)>,
     measured: (usize, Duration),
     seconds_to_trial: f64,
     starved_chunks: u32,
@@ -43,6 +45,7 @@ impl Compressor {
             setting,
             codec,
             link_rate: None,
+            last_write: None,
             measured: (0, Duration::ZERO),
             seconds_to_trial: 0.0,
             starved_chunks: 0,
@@ -95,35 +98,28 @@ impl Compressor {
     }
 }
 
-/// Watches one stream's writes, to learn how fast the link drains.
-#[derive(Default)]
-pub struct Pace {
-    /// When the last write ended, and the backlog that it left.
-    last: Option<(Instant, usize)>,
-}
-
-impl Pace {
-    pub fn watch<E>(
-        &mut self,
-        compressor: &Mutex<Compressor>,
-        socket: &Socket,
-        bytes: usize,
-        write: impl FnOnce() -> Result<(), E>,
-    ) -> Result<(), E> {
-        let Compressor { setting, codec, .. } = *lock(compressor);
-        if setting != Compression::Auto {
-            return write();
-        }
-        // Raw writes follow each other at once, so the link never waits for us. An acknowledgement may be held back for
-        // the last few packets, so a small backlog counts as none.
-        let is_starved = codec != Codec::Raw && socket.backlog() < bytes;
-        write()?;
-        let (now, backlog) = (Instant::now(), socket.backlog());
-        match self.last.replace((now, backlog)) {
-            Some(_) if is_starved => lock(compressor).saw_starved(),
-            Some((then, earlier)) => lock(compressor).saw_busy((earlier + bytes).saturating_sub(backlog), now - then),
-            None => {}
-        }
-        Ok(())
+/// Makes a write of `bytes`, and learns from it how fast the link drains.
+pub fn watch<E>(
+    compressor: &Mutex<Compressor>,
+    socket: &Socket,
+    bytes: usize,
+    starts_stream: bool,
+    write: impl FnOnce() -> Result<(), E>,
+) -> Result<(), E> {
+    let Compressor { setting, codec, .. } = *lock(compressor);
+    if setting != Compression::Auto {
+        return write();
     }
+    // A stream's raw writes follow each other at once, so the link never waits for us. An acknowledgement may be held
+    // back for the last few packets, so a small backlog counts as none.
+    let was_idle = (starts_stream || codec != Codec::Raw) && socket.backlog() < bytes;
+    write()?;
+    let mut compressor = lock(compressor);
+    let (now, backlog) = (Instant::now(), socket.backlog());
+    match compressor.last_write.replace((now, backlog)) {
+        Some(_) if was_idle => compressor.saw_starved(),
+        Some((then, earlier)) => compressor.saw_busy((earlier + bytes).saturating_sub(backlog), now - then),
+        None => {}
+    }
+    Ok(())
 }

@@ -80,7 +80,7 @@ fn shake_hands(
     let agreement = transcript.read_verdict(key, &answer, &verdict)?;
 
     let (channel, held) = tls::secure(socket, Side::Client, &agreement, deadline)?.ok_or(WireError::Impostor)?;
-    Ok(sender::open(channel, held, Side::Client, format!("node {node}"), options.compression)?)
+    Ok(sender::open(channel, held, Side::Client, agreement.version, format!("node {node}"), options.compression)?)
 }
 
 #[derive(Debug, thiserror::Error)]

@@ -32,12 +32,12 @@ pub enum Error {
     )]
     Version { node: Address, oldest: u16, newest: u16 },
     #[error(
-        "there is no key for node {node} in {}; copy that machine's key there, or pass --key-file",
+        "there is no key for node {node} in {}; give that machine's key to `kernway key add {node}`, or pass --key-file",
         key_file.display()
     )]
     NoKey { node: Address, key_file: PathBuf },
     #[error(
-        "node {node} refused the key in {}; copy that machine's key here, or pass --key-file",
+        "node {node} refused the key in {}; give that machine's key to `kernway key add {node}`, or pass --key-file",
         key_file.display()
     )]
     WrongKey { node: Address, key_file: PathBuf },

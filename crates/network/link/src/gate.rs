@@ -14,7 +14,8 @@ use crate::socket::Socket;
 use crate::{Compression, Error, Key, Receiver, Refusal, Result, Sender, Service, sender, tls};
 
 const TLS_HANDSHAKE_TIME: Duration = Duration::from_secs(10);
-/// A client is dropped when its kernel acknowledges nothing for so long. One that is only suspended stays.
+/// A client is dropped when its kernel acknowledges nothing for so long. One that is only suspended stays, unless a
+/// large reply fills its buffers meanwhile.
 const CLIENT_ABSENCE: Duration = Duration::from_secs(30);
 
 /// A connection that has not yet answered the challenge. Call [`Visitor::advance`] whenever it is readable.
@@ -154,7 +155,7 @@ pub fn accept(stream: TcpStream, admission: &Admission) -> Result<(Sender, Recei
     socket.give_up_after(CLIENT_ABSENCE);
     let secured = tls::secure(socket, Side::Node, agreement, Instant::now() + TLS_HANDSHAKE_TIME);
     let (channel, held) = secured.map_err(|cause| lost(peer, &cause))?.ok_or(Error::Impostor { peer: name(peer) })?;
-    sender::open(channel, held, Side::Node, name(peer), compression).map_err(|cause| lost(peer, &cause))
+    sender::open(channel, held, Side::Node, agreement.version, name(peer), compression).map_err(|cause| lost(peer, &cause))
 }
 
 fn name(peer: SocketAddr) -> String {

@@ -1,12 +1,13 @@
 //! Key files: one key a line, each with an optional label after it. A node takes them all, and a client uses the first.
 
-use std::fs::{self, File, Permissions};
+use std::fs::{self, File};
 use std::io::{self, Write};
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{MetadataExt, fchown};
 use std::path::{Path, PathBuf};
 
-use kernway_base::{Durability, config_folder, write_atomically};
+use kernway_base::config_folder;
 use kernway_wire::random_bytes;
+use tempfile::NamedTempFile;
 
 use crate::{Address, Error, Key, Result, text};
 
@@ -129,16 +130,27 @@ impl KeyFile {
         // Some file systems have no locks.
         let _ = held.lock();
         let Some(new) = edit(&self.text()?) else { return Ok(false) };
-        let written = write_atomically(&self.path, Durability::Synced, |file| {
-            file.set_permissions(Permissions::from_mode(0o600))?;
-            file.write_all(new.as_bytes())
-        });
-        written.map(|()| true).map_err(|cause| self.failure("write", &cause))
+        write_privately(&self.path, &new).map(|()| true).map_err(|cause| self.failure("write", &cause))
     }
 
     fn failure(&self, action: &str, cause: &io::Error) -> Error {
         Error::Setting(format!("cannot {action} the key file {}: {cause}", self.path.display()))
     }
+}
+
+/// Whole or not at all, and never readable by others, even for a moment. The owner stays, so that `sudo` can edit the
+/// file of a node that runs as another user.
+fn write_privately(path: &Path, text: &str) -> io::Result<()> {
+    let path = fs::canonicalize(path).or_else(|_| std::path::absolute(path))?;
+    let mut file = NamedTempFile::new_in(path.parent().unwrap_or(&path))?;
+    match fs::metadata(&path) {
+        Ok(old) if !old.is_file() => return Err(io::Error::other("it is not an ordinary file")),
+        Ok(old) => fchown(&file, Some(old.uid()), None)?,
+        Err(_) => {}
+    }
+    file.write_all(text.as_bytes())?;
+    file.as_file().sync_all()?;
+    file.persist(path).map(drop).map_err(|failure| failure.error)
 }
 
 fn holds(line: &str, key: &Key) -> bool {

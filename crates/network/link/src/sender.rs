@@ -12,7 +12,7 @@ use kernway_wire::handshake::Side;
 use serde::Serialize;
 
 use crate::channel::{Channel, Ciphertext};
-use crate::compressor::{Compressor, Pace};
+use crate::compressor::{self, Compressor};
 use crate::{Compression, Error, Receiver, Result, lock, wait};
 
 const HEARTBEAT_PERIOD: Duration = Duration::from_secs(1);
@@ -44,6 +44,7 @@ impl Drop for Owner {
 
 pub(crate) struct Link {
     pub channel: Channel,
+    version: u16,
     peer: String,
     state: Mutex<State>,
     turn_ended: Condvar,
@@ -73,11 +74,13 @@ pub(crate) fn open(
     channel: Channel,
     held: Ciphertext,
     side: Side,
+    version: u16,
     peer: String,
     compression: Compression,
 ) -> io::Result<(Sender, Receiver)> {
     let link = Arc::new(Link {
         channel,
+        version,
         peer,
         state: Mutex::default(),
         turn_ended: Condvar::new(),
@@ -140,13 +143,13 @@ impl Sender {
             drop(state);
             return if is_full { link.flush() } else { Ok(()) };
         }
-        let (mut scratch, mut pace) = (Vec::new(), Pace::default());
-        for chunk in bytes.chunks(MAX_CHUNK_BYTES) {
+        let mut scratch = Vec::new();
+        for (index, chunk) in bytes.chunks(MAX_CHUNK_BYTES).enumerate() {
             let chosen = lock(&link.compressor).choose(chunk);
             let packed = chosen.compress(chunk, &mut scratch);
             let (codec, body) = if packed.len() < chunk.len() { (chosen, packed) } else { (Codec::Raw, chunk) };
             let write = || link.write(link.open_state()?, Some((header(offset, chunk.len(), codec, body.len()), body)));
-            pace.watch(&link.compressor, &link.channel.socket, body.len(), write)?;
+            compressor::watch(&link.compressor, &link.channel.socket, body.len(), index == 0, write)?;
             offset += chunk.len() as u64;
         }
         Ok(())
@@ -183,6 +186,11 @@ impl Sender {
     /// Why the link has ended, if it has.
     pub fn ended(&self) -> Option<Error> {
         self.link().open_state().err()
+    }
+
+    /// The version of the protocol that the two sides agreed on.
+    pub fn version(&self) -> u16 {
+        self.link().version
     }
 
     pub fn is_encrypted(&self) -> bool {

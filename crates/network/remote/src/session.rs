@@ -18,14 +18,18 @@ use crate::{RemoteDevice, Result};
 /// The counterpart of an executor. Any number of threads can run it at once, and their runs are pipelined.
 #[derive(Debug)]
 pub struct RemoteSession {
-    handle: Handle,
+    handle: Arc<Handle>,
     target: Isa,
     plan: Plan,
     threads: usize,
 }
 
 /// A run that has been sent. Dropping it discards the outputs.
-pub struct PendingRun(Call);
+pub struct PendingRun {
+    call: Call,
+    /// The node needs the session until the run has ended.
+    _session: Arc<Handle>,
+}
 
 /// A tensor in the memory of a node's device. It is freed with its last clone.
 #[derive(Clone, Debug)]
@@ -53,7 +57,7 @@ impl RemoteSession {
             answer = connection.ask(request(Some(bytes)), image.pieces.iter().map(AsRef::as_ref))?;
         }
         let Answer::Loaded { session, target, threads } = answer else { return Err(connection.unexpected()) };
-        let handle = Handle { number: session, connection, device: device.clone() };
+        let handle = Arc::new(Handle { number: session, connection, device: device.clone() });
         let program = module.programs().iter().find(|program| program.target.to_string() == target);
         let unknown = || Failure::new(ErrorClass::Unsupported, format!("{device} runs {target}; upgrade Kernway here"));
         let program = program.ok_or_else(unknown)?;
@@ -79,11 +83,11 @@ impl RemoteSession {
 
     /// Sends a run, and does not wait for it. Its outputs reuse those of `spare` that fit.
     pub fn submit(&self, inputs: &[(impl AsRef<str>, impl Borrow<Tensor>)], spare: Vec<Tensor>) -> PendingRun {
-        PendingRun(self.call(Mode::Outputs, inputs, spare, true))
+        PendingRun { call: self.call(Mode::Outputs, inputs, spare, true), _session: self.handle.clone() }
     }
 
     pub fn run(&self, inputs: &[(impl AsRef<str>, impl Borrow<Tensor>)], spare: Vec<Tensor>) -> Result<Vec<Tensor>> {
-        PendingRun(self.call(Mode::Outputs, inputs, spare, false)).wait()
+        Ok(self.call(Mode::Outputs, inputs, spare, false).wait()?.1)
     }
 
     pub fn check(&self, inputs: &[(impl AsRef<str>, impl Borrow<Tensor>)]) -> Result<()> {
@@ -122,7 +126,7 @@ impl RemoteSession {
 
     pub fn run_on_device(&self, inputs: &[(&str, &RemoteTensor)]) -> Result<Vec<RemoteTensor>> {
         let number = |&(name, tensor): &(&str, &RemoteTensor)| {
-            let (handle, here) = (&tensor.0.0, &self.handle);
+            let (handle, here) = (&tensor.0.0, &*self.handle);
             if Arc::ptr_eq(&handle.connection, &here.connection) {
                 return Ok((name.to_owned(), handle.number));
             }
@@ -151,7 +155,7 @@ impl RemoteSession {
     }
 
     fn make_residents(&self, request: Request, elements: &[u8]) -> Result<Vec<RemoteTensor>> {
-        let Handle { connection, device, .. } = &self.handle;
+        let Handle { connection, device, .. } = &*self.handle;
         let (Answer::Resident(residents), _) = connection.call(request, [elements], Vec::new(), false).wait()? else {
             return Err(connection.unexpected());
         };
@@ -162,7 +166,7 @@ impl RemoteSession {
 
 impl PendingRun {
     pub fn wait(self) -> Result<Vec<Tensor>> {
-        Ok(self.0.wait()?.1)
+        Ok(self.call.wait()?.1)
     }
 }
 

@@ -11,7 +11,7 @@ use crate::terminal;
 pub fn devices(network: &NetworkArgs, json: bool) -> Result<()> {
     let answers = network.pool()?.devices(DeviceKind::ALL);
     let answers: Vec<_> = answers.into_iter().filter_map(|answer| answer.map_err(warn_of_node).ok()).collect();
-    ensure!(network.nodes.nodes.is_empty() || !answers.is_empty(), "none of the nodes answered");
+    ensure!(network.nodes.nodes.is_empty() || !answers.is_empty(), "none of the nodes could be used");
     // A missing driver is no error here: `doctor` explains it.
     let local = DeviceKind::ALL.iter().flat_map(|kind| kind.devices());
     let all = local.chain(answers).flatten();

@@ -56,18 +56,26 @@ pub fn key(args: KeyArgs) -> Result<()> {
         !(is_for_client && args.key_file.is_some()),
         "--key-file names a node's own keys; to hold the key in a file, run `kernway key add NODE < FILE`"
     );
+    let is_default_file = args.key_file.is_none();
     let own = KeyFile::own(args.key_file.or(Options::from_environment()?.key_file).as_deref())?;
     match args.action {
         Action::List => list(&own),
         Action::Show { key: Some(name) } => terminal::print(find(&own, &name)?.text),
         Action::Show { key: None } => {
-            own.create()?;
+            // A file that was named and is missing is likelier a slip of the hand.
+            if is_default_file {
+                own.create()?;
+            }
             let missing = || format!("{} holds no key; make one with `kernway key new`", own.path.display());
-            terminal::print(&own.read()?.first().with_context(missing)?.text)
+            let first = own.read()?.into_iter().next().with_context(missing)?;
+            if !first.label.is_empty() {
+                terminal::note(format!("this is the key labelled {:?}; `kernway key new` makes another", first.label));
+            }
+            terminal::print(first.text)
         }
         Action::New { label } => make(&own, &label.unwrap_or_default()),
         Action::Withdraw { key: name } => {
-            let key = find(&own, &name)?.key;
+            let key = find(&own, &name).context("no key was withdrawn")?.key;
             own.remove(&key)?;
             terminal::note(format!("withdrew {key:?} from {}", own.path.display()));
             Ok(())

@@ -117,7 +117,7 @@ fn introduce(server: &Server, key_file: &KeyFile, is_new_key: bool) {
     }
     let node = Address { host, port: address.port() };
     text += &format!(
-        "to bring the key to a client, run there:\n    ssh {} cat {path_as_word} | kernway key add {node}",
+        "to bring the key to a client, run there:\n    ssh {} kernway key show --key-file {path_as_word} | kernway key add {node}",
         node.host
     );
     terminal::note(text);

@@ -72,6 +72,9 @@ fn a_damaged_key_file_admits_nobody_and_ends_nobody() {
     assert!(matches!(connect(), Err(Error::WrongKey { .. })));
     node.wait_for_log("key:2: this is not a key");
     client.ask().unwrap();
+    fs::remove_file(node.key_file()).unwrap();
+    node.wait_for_log("is missing");
+    client.ask().unwrap();
     replace_keys(&sound);
     connect().unwrap().ask().unwrap();
 }

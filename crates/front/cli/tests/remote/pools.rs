@@ -54,6 +54,6 @@ fn a_pool_with_no_node_to_give_says_why() {
     let (node, sandbox, (_socket, dead)) = (Node::start(), Sandbox::new(), dead_address());
     let run = || client(&sandbox, &node, "run digits.onnx --device any/cpu");
     run().fails_saying(&["--nodes", "KERNWAY_NODES"]);
-    run().env("KERNWAY_NODES", &dead).fails_saying(&["none of the nodes answered", &dead]);
+    run().env("KERNWAY_NODES", &dead).fails_saying(&["none of the nodes could be used", &dead]);
     run().env("KERNWAY_NODES", &node.address).succeeds();
 }

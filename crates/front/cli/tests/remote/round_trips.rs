@@ -36,6 +36,15 @@ fn a_run_takes_one_round_trip_even_at_a_new_shape() {
 }
 
 #[test]
+fn submitted_runs_outlive_their_session() {
+    let ((_node, _relay, session), local) = (relayed_session(), load_here(&DIGITS));
+    let pending: Vec<_> = (0..12).map(|_| session.submit(&images(50))).collect();
+    drop(session);
+    let expected = local.run(&images(50)).unwrap();
+    assert!(pending.into_iter().all(|run| run.wait().unwrap().iter().eq(expected.iter())));
+}
+
+#[test]
 fn one_thread_keeps_sixteen_runs_in_flight_and_no_more() {
     let ((node, relay, session), local) = (relayed_session(), load_here(&DIGITS));
     let submitted = AtomicUsize::new(0);

@@ -80,10 +80,12 @@ fn a_message_overtakes_a_stream_and_unread_chunks_are_skipped() {
 #[test]
 fn auto_compresses_for_a_slow_link_only_what_shrinks() {
     const SIZE: usize = 12 << 20;
-    for (data, shrinks) in [(sparse(SIZE), true), (noise(SIZE), false)] {
+    for (data, piece, shrinks) in [(sparse(SIZE), SIZE, true), (sparse(SIZE), 100_000, true), (noise(SIZE), SIZE, false)] {
         let ((sender, _), (_, mut receiver)) = pair(false, Compression::Auto);
         thread::scope(|scope| {
-            scope.spawn(|| sender.stream(1, 0, &data).unwrap());
+            let send = |(bytes, offset)| sender.stream(1, offset, bytes).unwrap();
+            let pieces = data.chunks(piece).zip((0..).step_by(piece));
+            scope.spawn(move || pieces.for_each(send));
             // A reader that takes 10 MB a second stands for the slow link.
             let slowly = |bytes| thread::sleep(Duration::from_nanos(100 * bytes));
             assert!(receive_stream(&mut receiver, SIZE, slowly) == data);

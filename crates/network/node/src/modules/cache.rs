@@ -107,10 +107,12 @@ impl Cache {
         let mut entries: Vec<(Metadata, PathBuf)> = Vec::new();
         for file in fs::read_dir(&self.folder).into_iter().flatten().flatten() {
             let (path, Ok(metadata)) = (file.path(), file.metadata()) else { continue };
+            // A new, empty one may be about to be locked.
+            let is_old = || metadata.modified().is_ok_and(|time| time.elapsed().is_ok_and(|age| age.as_secs() >= 60));
+            let is_abandoned = || (metadata.len() > 0 || is_old()) && File::open(&path).is_ok_and(|file| file.try_lock().is_ok());
             match path.extension().and_then(|extension| extension.to_str()) {
                 Some(ENTRY) => entries.push((metadata, path)),
-                // An empty one may be about to be locked.
-                Some(PARTIAL) if metadata.len() > 0 && File::open(&path).is_ok_and(|file| file.try_lock().is_ok()) => {
+                Some(PARTIAL) if is_abandoned() => {
                     let _ = fs::remove_file(path);
                 }
                 _ => {}

@@ -118,9 +118,8 @@ impl Admissions {
 
     fn refresh_keys(&mut self, workers: &mut Workers) {
         self.next_key_check = Instant::now() + KEY_CHECK_PERIOD;
-        if self.keys.refresh() {
-            workers.dismiss("the node has withdrawn this client's key", |key| self.keys.has_withdrawn(key));
-        }
+        self.keys.refresh();
+        workers.dismiss("the node has withdrawn this client's key", |key| self.keys.has_withdrawn(key));
     }
 
     fn key_of(&self, client: &Applicant) -> Option<&KeyEntry> {
@@ -157,7 +156,11 @@ impl Admissions {
 
     fn refuse_key(&mut self, applicant: Applicant) {
         self.connections.wrong_key += 1;
-        let what = if applicant.service() == Service::Peer { "an unknown ticket" } else { "a wrong key" };
+        let what = match applicant.service() {
+            Service::Peer => "an unknown ticket",
+            _ if self.keys.is_damaged() => "no key is taken until the key file is mended",
+            _ => "a wrong key",
+        };
         self.complain(applicant.peer(), format_args!("refused: {what}"));
         applicant.refuse(Refusal::WrongKey);
     }

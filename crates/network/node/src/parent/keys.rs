@@ -3,13 +3,18 @@
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
+use std::time::{Duration, Instant};
 
 use kernway_link::{Error, Key, KeyEntry, KeyFile};
 use tracing::{error, info};
 
+/// A file that is being saved may be empty or missing for a moment.
+const SETTLING_TIME: Duration = Duration::from_millis(250);
+
 pub struct Keys {
     file: KeyFile,
     stamp: Option<Stamp>,
+    changed_at: Instant,
     /// `None` while the file is damaged. The change may have been meant to withdraw a key, so none is taken.
     entries: Option<Vec<KeyEntry>>,
 }
@@ -26,32 +31,41 @@ impl Keys {
                 "{path} holds no key; make one with `kernway key new --key-file {path}`"
             )));
         }
-        Ok(Keys { file, stamp, entries: Some(entries) })
+        Ok(Keys { file, stamp, changed_at: Instant::now(), entries: Some(entries) })
     }
 
     pub fn entries(&self) -> &[KeyEntry] {
         self.entries.as_deref().unwrap_or_default()
     }
 
-    /// Whether the clients of this key are to go. A slip in an editor ends nobody's work.
-    pub fn has_withdrawn(&self, key: &Key) -> bool {
-        self.entries.as_ref().is_some_and(|entries| entries.iter().all(|entry| entry.key != *key))
+    pub fn is_damaged(&self) -> bool {
+        self.entries.is_none()
     }
 
-    /// Reads the file if it has changed, and says whether it had.
-    pub fn refresh(&mut self) -> bool {
+    /// Whether the clients of this key are to go. A slip in an editor ends nobody's work.
+    pub fn has_withdrawn(&self, key: &Key) -> bool {
+        let settled = self.entries.as_ref().filter(|_| self.changed_at.elapsed() >= SETTLING_TIME);
+        settled.is_some_and(|entries| entries.iter().all(|entry| entry.key != *key))
+    }
+
+    /// Reads the file if it has changed.
+    pub fn refresh(&mut self) {
         let stamp = stamp(&self.file.path);
-        if stamp == self.stamp {
-            return false;
+        let has_changed = stamp != std::mem::replace(&mut self.stamp, stamp);
+        if has_changed {
+            self.changed_at = Instant::now();
+        } else if self.entries.is_some() {
+            return;
         }
-        self.stamp = stamp;
-        let read = self.file.read();
+        // A read that failed is tried again, as its cause may have passed.
+        let missing = || Error::Setting(format!("the key file {} is missing", self.file.path.display()));
+        let read = stamp.ok_or_else(missing).and_then(|_| self.file.read());
         match &read {
             Ok(entries) => info!(keys = entries.len(), "read {} again", self.file.path.display()),
-            Err(damage) => error!("{damage}; nobody is admitted until that is mended"),
+            Err(damage) if has_changed => error!("{damage}; nobody is admitted until that is mended"),
+            Err(_) => {}
         }
         self.entries = read.ok();
-        true
     }
 }
 
