@@ -7,6 +7,7 @@ mod fuzz;
 mod install_check;
 mod opencl;
 mod peak;
+mod piglit;
 mod python;
 mod shell;
 mod system;
@@ -21,7 +22,8 @@ const USAGE: &str = "\
 usage: cargo xtask TASK
 
   setup            install what tests and lints need: Python packages under target/, PoCL and some Debian packages
-  test [ARGS]      set up, then run every test; ARGS go to cargo test
+  test [ARGS]      set up, then run every test; ARGS go to cargo test, and without any a sample of piglit follows
+  piglit [REGEX]   run piglit's OpenCL tests through a node, and natively those that do not pass (slow)
   lint             rustfmt, clippy, ruff and mypy, and a check of the build without the compiler
   bench [ARGS]     measure speed beside ONNX Runtime and OpenVINO; see bench/README.md
   bench remote     measure runs on a node beside plain TCP
@@ -34,6 +36,7 @@ fn main() -> ExitCode {
     let result = match arguments.iter().map(String::as_str).collect::<Vec<_>>().as_slice() {
         ["setup"] => setup(),
         ["test", rest @ ..] => test(rest),
+        ["piglit", patterns @ ..] => piglit::profile(patterns),
         ["lint"] => lint(),
         ["bench", rest @ ..] => bench::bench(rest),
         ["fuzz", target, seconds] => fuzz::fuzz(target, seconds),
@@ -81,9 +84,15 @@ fn test(arguments: &[&str]) -> Result<()> {
         .env("KERNWAY_HLS_INCLUDE", python::hls_headers(&python)?)
         .env("KERNWAY_TEST_PYTHON", python)
         .env("KERNWAY_TEST_SKIPPED", &skipped));
-    let reasons = std::fs::read_to_string(&skipped)?;
+    let mut reasons = std::fs::read_to_string(&skipped)?;
+    let mut sampled = Ok(());
+    if !piglit::is_installed() {
+        reasons.push_str("  piglit: it is not installed\n");
+    } else if arguments.is_empty() {
+        sampled = piglit::sample();
+    }
     eprint!("tests skipped: {}\n{reasons}", reasons.lines().count());
-    result
+    result.and(sampled)
 }
 
 fn lint() -> Result<()> {

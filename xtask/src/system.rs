@@ -15,6 +15,7 @@ const PACKAGES: &[(&str, &str)] = &[
     ("nftables", "/usr/sbin/nft"),
     ("ocl-icd-opencl-dev", "/usr/share/doc/ocl-icd-opencl-dev"),
     ("opencl-clhpp-headers", "/usr/include/CL/cl2.hpp"),
+    ("piglit", "/usr/bin/piglit"),
     ("qemu-user", "/usr/bin/qemu-aarch64"),
     ("xilinx-bootgen", "/usr/bin/bootgen"),
 ];

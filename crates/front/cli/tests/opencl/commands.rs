@@ -4,7 +4,7 @@ use crate::node::{Node, wait_until};
 use crate::scenario::Scenario;
 use crate::tap::{Replies, Tap};
 use crate::vendors::node_with_mock;
-use crate::workshop::Workshop;
+use crate::workshop::{Run, Workshop};
 
 const COMMANDS: &str = "kernway_opencl_commands_total";
 
@@ -31,6 +31,21 @@ fn ten_thousand_launches_take_one_round_trip() {
 #[test]
 fn a_program_that_enqueues_without_end_is_held_back() {
     passes("endless");
+}
+
+#[test]
+fn a_program_that_copies_new_buffers_without_end_is_held_back() {
+    passes("endless_new_buffers");
+}
+
+#[test]
+fn a_result_that_never_reached_the_programs_memory_gets_one_warning() {
+    let Some(workshop) = Workshop::with("commands") else { return };
+    let nodes = [Node::start()];
+    for (scenario, warnings) in [("result_held", 1), ("results_released", 1), ("result_mapped", 0)] {
+        let printed = workshop.exec_on(&nodes, &format!("-- ./commands {scenario}")).succeeds().err;
+        assert_eq!(printed.matches("CL_MEM_USE_HOST_PTR").count(), warnings, "{scenario}: {printed}");
+    }
 }
 
 #[test]

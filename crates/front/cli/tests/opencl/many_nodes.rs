@@ -93,3 +93,17 @@ fn a_node_that_falls_silent_counts_as_dead() {
     run.go_on();
     run.succeeds();
 }
+
+#[test]
+fn a_silent_node_takes_with_it_only_what_no_other_can_supply() {
+    let Some(workshop) = Workshop::with("many_nodes") else { return };
+    let nodes = nodes(3);
+    // Only the client can reach it, so that all it sends can be stopped.
+    let tap = Tap::before(&nodes[1], 1);
+    let addresses = [&*nodes[0].address, &tap.address, &nodes[2].address];
+    let mut run = Scenario::start(&workshop, "./many_nodes silent_source", &addresses, &nodes[0]);
+    run.reach("ready");
+    tap.let_replies(Replies::Stop);
+    run.go_on();
+    run.succeeds();
+}

@@ -4,15 +4,17 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
+use super::command::Use;
 use super::event::Event;
 
 /// Segments by their start. They cover the object, and equal neighbours are joined.
 pub(super) struct Coherence(BTreeMap<usize, Segment>);
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(PartialEq)]
 pub(super) enum Source {
     Host,
-    Site(usize),
+    /// All that have the bytes, the best last.
+    Sites(Vec<usize>),
 }
 
 #[derive(Clone)]
@@ -61,8 +63,13 @@ impl Coherence {
                 continue;
             }
             // A copy that has arrived can be sent on at once. Among such the latest is taken, which spreads the load.
-            let holder = holders().max_by_key(|copy| copy.arrival.as_ref().is_none_or(|step| step.outcome().is_some()));
-            let source = if segment.is_on_host { Source::Host } else { Source::Site(holder?.site) };
+            let mut holders: Vec<_> = holders().collect();
+            holders.sort_by_key(|copy| copy.arrival.as_ref().is_none_or(|step| step.outcome().is_some()));
+            let source = match segment.is_on_host {
+                true => Source::Host,
+                false if holders.is_empty() => return None,
+                false => Source::Sites(holders.iter().map(|copy| copy.site).collect()),
+            };
             let part = start.max(range.start)..segment.end.min(range.end);
             match missing.last_mut() {
                 Some((last, from)) if last.end == part.start && *from == source => last.end = part.end,
@@ -90,14 +97,16 @@ impl Coherence {
     }
 
     /// Notes that `writer` leaves the only valid copy at `site`.
-    pub fn write(&mut self, range: Range<usize>, site: usize, writer: &Arc<Event>) {
+    pub fn write(&mut self, range: Range<usize>, site: usize, writer: &Arc<Event>, kind: Use) {
         let may_move = writer.context.sites.len() > 1;
         self.change(range, |segment| {
             let was_defined = std::mem::replace(&mut segment.is_defined, true);
             segment.is_on_host = false;
             segment.copies.iter_mut().for_each(|copy| copy.is_valid &= copy.site == site);
             let copy = segment.copy_at(site);
-            if was_defined && !copy.is_valid {
+            // An overwrite waits for a move that is on its way in, and makes good its failure.
+            let outdoes_move = kind == Use::Overwrite && copy.arrival.as_ref().is_some_and(|step| step.queue.is_none());
+            if was_defined && !copy.is_valid || outdoes_move {
                 copy.arrival = Some(writer.clone());
             }
             copy.is_valid = true;

@@ -1,6 +1,8 @@
 //! Buffers, sub-buffers and images. Each is created at a site only when a command there first uses it.
 
 use std::ops::Range;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, OnceLock};
 
 use kernway_calls::*;
@@ -13,6 +15,7 @@ use super::handle::{Handle, Object};
 use super::host::{HostSpan, reach};
 use super::mapping::Mapping;
 use super::node::new_ids;
+use super::unread::Unread;
 use super::{Result, lock};
 
 pub struct Memory {
@@ -30,9 +33,11 @@ pub struct Memory {
     /// The object's name at the context's first site; the others follow.
     first_id: Id,
     created_at: Mutex<Vec<usize>>,
-    /// These two are used only in an object that has no parent.
+    /// These four are used only in an object that has no parent.
     pub(super) coherence: Mutex<Coherence>,
     host: OnceLock<HostSpan>,
+    is_weighed: AtomicBool,
+    pub(super) unread: Unread,
     pub(super) mappings: Mutex<Vec<Mapping>>,
     pub destructors: Destructors,
 }
@@ -96,6 +101,8 @@ impl Memory {
             created_at: Mutex::default(),
             coherence: Mutex::new(Coherence::undefined(size)),
             host: OnceLock::new(),
+            is_weighed: AtomicBool::new(false),
+            unread: Unread::default(),
             mappings: Mutex::default(),
             destructors: Destructors::default(),
         }
@@ -161,6 +168,12 @@ impl Memory {
         Ok(self.host.get_or_init(|| block))
     }
 
+    /// The size of a root's own block on the host, for the first command that keeps it alive.
+    pub(super) fn newly_kept_bytes(&self) -> usize {
+        let has_block = self.flags & CL_MEM_USE_HOST_PTR == 0 && self.host.get().is_some();
+        if has_block && !self.is_weighed.swap(true, Relaxed) { self.size } else { 0 }
+    }
+
     /// Tells the site of the object, if it has not heard of it.
     pub(super) fn create_at(&self, site: usize) {
         let mut created_at = lock(&self.created_at);
@@ -224,9 +237,11 @@ impl View {
 
     /// The view as the site is told of it, which then has the object.
     pub(super) fn span_at(&self, site: usize) -> Span {
-        // Plain ranges go by the root, since some drivers lose writes through sub-buffers that overlap.
+        // Plain ranges go by the root, since some drivers lose writes through sub-buffers that overlap. But
+        // OpenCL does not define the use of a buffer while another device works on a sub-buffer of it.
+        let has_one_device = self.memory.context.sites[site].devices.len() == 1;
         let (memory, part) = match (self.part, self.memory.root()) {
-            (Part::Bytes { offset, size }, (root, object)) => {
+            (Part::Bytes { offset, size }, (root, object)) if has_one_device => {
                 (root, Part::Bytes { offset: object.start + offset, size })
             }
             _ => (&self.memory, self.part),

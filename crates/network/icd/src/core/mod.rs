@@ -25,6 +25,7 @@ pub mod program;
 pub mod queue;
 pub mod recording;
 pub mod sampler;
+mod unread;
 mod upload;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};

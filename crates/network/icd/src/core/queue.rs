@@ -1,6 +1,7 @@
 //! Command queues. The order among a queue's commands becomes edges in the graph.
 
 use std::collections::BTreeMap;
+use std::sync::atomic::AtomicUsize;
 use std::sync::{Arc, Mutex, OnceLock};
 
 use kernway_calls::*;
@@ -26,6 +27,8 @@ pub struct Queue {
     pub site: usize,
     pub(super) id: Id,
     pub(super) clock: Arc<DeviceClock>,
+    /// Of the client's copies of objects that its open commands were the first to use.
+    pub(super) kept_bytes: AtomicUsize,
     state: Mutex<State>,
 }
 
@@ -38,6 +41,8 @@ struct State {
     summary: Id,
     /// A late error of which the program has not been told.
     unreported: Option<cl_int>,
+    /// Whether that error fails even the commands that do not wait for it.
+    fails_all: bool,
 }
 
 impl Object for Queue {
@@ -56,8 +61,9 @@ impl Queue {
     ) -> Result<Arc<Queue>> {
         let site = context.site_of(&device)?;
         let clock = context.sites[site].node.clock_of(device.index);
-        let (handle, property_list, state) = Default::default();
-        let queue = Queue { handle, context, device, properties, property_list, site, id: new_id(), clock, state };
+        let (handle, property_list, kept_bytes, state) = Default::default();
+        let queue =
+            Queue { handle, context, device, properties, property_list, site, id: new_id(), clock, kept_bytes, state };
         queue.node().post(&Request::CreateQueue {
             id: queue.id,
             context: queue.context.sites[site].id,
@@ -134,21 +140,28 @@ impl Queue {
     }
 
     /// Ends a command, and gives its outcome. Natively a late error would have come from the enqueueing call, so until
-    /// the program has heard of it nothing else in the queue may seem to succeed.
+    /// the program has heard of it nothing else in the queue may seem to succeed. Out of order, a failure that was
+    /// only passed on spares the commands that are independent of it.
     pub(super) fn close(&self, event: &Arc<Event>, mut outcome: Outcome) -> Outcome {
         let mut state = lock(&self.state);
         state.open.remove(&event.id);
-        match (outcome, state.unreported) {
-            (Ok(()), Some(code)) => outcome = Err(Failure::fault(code)),
-            (Err(failure), None) if failure.is_fault => state.unreported = Some(failure.code),
-            _ => {}
+        let is_barrier = event.command_type == CL_COMMAND_BARRIER;
+        let sums_up = (is_barrier || event.command_type == CL_COMMAND_MARKER) && event.id <= state.summary;
+        if let Some(code) = state.unreported.filter(|_| state.fails_all || sums_up) {
+            outcome = outcome.and(Err(Failure::fault(code)));
+        }
+        if let Err(Failure { code, is_fault: true }) = outcome {
+            state.unreported.get_or_insert(code);
+            state.fails_all |= self.is_in_order() || is_barrier || code != CL_EXEC_STATUS_ERROR_FOR_EVENTS_IN_WAIT_LIST;
         }
         event.end(outcome);
         outcome
     }
 
     pub(super) fn take_error(&self) -> Option<cl_int> {
-        lock(&self.state).unreported.take()
+        let mut state = lock(&self.state);
+        state.fails_all = false;
+        state.unreported.take()
     }
 }
 

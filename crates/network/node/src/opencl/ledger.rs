@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use kernway_calls::*;
 use kernway_link::Sender;
-use kernway_wire::opencl::commands::Completion;
+use kernway_wire::opencl::commands::{Completion, PEER_LOST};
 use kernway_wire::opencl::{Id, Report};
 
 use super::native::{Result, lock};
@@ -23,6 +23,8 @@ const FIRST_PAUSE: Duration = Duration::from_micros(20);
 const LONGEST_PAUSE: Duration = Duration::from_millis(1);
 /// In a queue that is out of order, a look goes past at most so many commands that have not ended.
 const MOST_PASSED_OVER: usize = 256;
+/// A client names a failed command only until it has heard of the failure, and has half this many on their way at most.
+const FAILURES_KEPT: usize = 1 << 17;
 
 pub type Times = Option<[u64; 3]>;
 
@@ -63,8 +65,32 @@ struct Book {
     /// The commands that have not been reported.
     open: HashMap<Id, Option<Event>>,
     /// A command that waits for one of these may be on its way already.
-    failed: HashSet<Id>,
+    failed: Failures,
     printed: Printed,
+}
+
+/// The latest commands that failed.
+#[derive(Default)]
+struct Failures {
+    ids: HashSet<Id>,
+    oldest_first: VecDeque<Id>,
+}
+
+impl Failures {
+    fn insert(&mut self, id: Id) {
+        if self.ids.insert(id) {
+            self.oldest_first.push_back(id);
+        }
+        if self.ids.len() > FAILURES_KEPT
+            && let Some(oldest) = self.oldest_first.pop_front()
+        {
+            self.ids.remove(&oldest);
+        }
+    }
+
+    fn contains(&self, id: &Id) -> bool {
+        self.ids.contains(id)
+    }
 }
 
 /// A queue that holds commands.
@@ -77,7 +103,7 @@ struct Lane {
 
 impl Ledger {
     pub fn start(sender: Sender, flushes_each: bool) -> io::Result<&'static Ledger> {
-        let book = Book { open: HashMap::new(), failed: HashSet::new(), printed: Printed::capture()? };
+        let book = Book { open: HashMap::new(), failed: Failures::default(), printed: Printed::capture()? };
         let (bell, rings) = mpsc::sync_channel(1);
         let ring = Box::new(move || _ = bell.try_send(()));
         let state = Mutex::new(State { lanes: Vec::new(), book });
@@ -114,7 +140,7 @@ impl Ledger {
         match (&pending.event, &pending.sequel) {
             (_, Sequel::Recycle(_)) => {}
             (Ok(event), _) => drop(book.open.insert(pending.id, event.clone())),
-            (Err(_), _) => drop(book.failed.insert(pending.id)),
+            (Err(_), _) => book.failed.insert(pending.id),
         }
         let index = lanes.iter().position(|lane| Arc::ptr_eq(&lane.queue, queue)).unwrap_or_else(|| {
             lanes.push(Lane { queue: queue.clone(), pending: VecDeque::new(), is_flushed: true, has_callback: false });
@@ -127,7 +153,8 @@ impl Ledger {
 
     /// Reports a command that the driver does not hold.
     pub fn report(&self, id: Id, outcome: Result<Times>) {
-        if outcome.is_err() {
+        // The client tries a move whose link broke again, under the same name.
+        if outcome.is_err_and(|code| code != PEER_LOST) {
             lock(&self.state).book.failed.insert(id);
         }
         let _ = self.sender.send(&completed(id, outcome, Vec::new()));

@@ -19,6 +19,7 @@ mod program;
 mod queue;
 mod service;
 mod streams;
+mod table;
 
 use std::time::{Duration, Instant};
 

@@ -13,6 +13,7 @@ use super::device::{Device, Devices};
 use super::kernel::Kernel;
 use super::native::{Result, lock};
 use super::program::Program;
+use super::table::Table;
 
 pub struct Objects {
     cl: &'static Native,
@@ -26,11 +27,6 @@ pub struct Objects {
     programs: Table<Program>,
     kernels: Table<Kernel>,
     blobs: Mutex<HashMap<Id, Vec<u8>>>,
-}
-
-struct Table<T> {
-    entries: Mutex<HashMap<Id, Arc<T>>>,
-    missing: cl_int,
 }
 
 impl Objects {
@@ -159,24 +155,5 @@ impl Objects {
 
     fn listed(&self, indices: &[DeviceIndex]) -> Result<Vec<Arc<Device>>> {
         indices.iter().map(|&index| self.device(index)).collect()
-    }
-}
-
-impl<T> Table<T> {
-    fn new(missing: cl_int) -> Table<T> {
-        Table { entries: Mutex::default(), missing }
-    }
-
-    fn add(&self, id: Id, entry: T) {
-        let _replaced = lock(&self.entries).insert(id, Arc::new(entry));
-    }
-
-    fn get(&self, id: Id) -> Result<Arc<T>> {
-        lock(&self.entries).get(&id).cloned().ok_or(self.missing)
-    }
-
-    fn remove(&self, id: Id) {
-        // The driver releases the object after the table is unlocked.
-        let _removed = lock(&self.entries).remove(&id);
     }
 }

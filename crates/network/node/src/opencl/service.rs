@@ -1,7 +1,6 @@
 //! One client's objects, and what each of its requests does with them.
 
-use std::collections::HashMap;
-use std::sync::{Arc, Mutex, mpsc};
+use std::sync::{Arc, mpsc};
 use std::{io, thread};
 
 use kernway_calls::*;
@@ -11,11 +10,12 @@ use kernway_wire::opencl::{Id, Report, Request};
 
 use super::ledger::{Ledger, Pending, Sequel};
 use super::memory::{Memory, Region};
-use super::native::{Result, lock};
+use super::native::Result;
 use super::objects::Objects;
 use super::peers::Peers;
 use super::queue::{Event, Queue};
 use super::streams::{self, Intakes, Spares};
+use super::table::Table;
 use crate::{Counter, Worker};
 
 /// It lasts as long as the worker.
@@ -33,19 +33,6 @@ pub struct Service {
 }
 
 type Job = Box<dyn FnOnce() + Send>;
-
-/// An object that could not be made leaves its error, for the commands that use it.
-struct Table<T>(Mutex<HashMap<Id, Result<Arc<T>>>>);
-
-impl<T> Table<T> {
-    fn add(&self, id: Id, made: Result<T>) {
-        let _replaced = lock(&self.0).insert(id, made.map(Arc::new));
-    }
-
-    fn remove(&self, id: Id) {
-        let _removed = lock(&self.0).remove(&id);
-    }
-}
 
 pub fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> io::Result<()> {
     // Compilers recurse deeply, and some drivers compile on whichever thread calls them.
@@ -67,8 +54,8 @@ impl Service {
             objects: Objects::new(cl, settings.platform.clone(), settings.cache_folder.clone(), on_error),
             uploads: Intakes::default(),
             spares: Spares::default(),
-            queues: Table(Mutex::default()),
-            memories: Table(Mutex::default()),
+            queues: Table::new(CL_INVALID_COMMAND_QUEUE),
+            memories: Table::new(CL_INVALID_MEM_OBJECT),
             peers: Peers::default(),
             downloads,
             sender,
@@ -90,12 +77,12 @@ impl Service {
             }
             Request::CreateQueue { id, context, device, out_of_order, profiling } => {
                 let make = || Queue::new(objects.context(context)?, &*objects.device(device)?, out_of_order, profiling);
-                self.queues.add(id, make());
+                self.queues.add_outcome(id, make());
             }
             Request::ReleaseQueue(id) => self.queues.remove(id),
             Request::CreateMemory { id, context, flags, shape } => {
                 let make = || Memory::new(objects.context(context)?, flags, shape, &self.worker, |id| self.memory(id));
-                self.memories.add(id, make());
+                self.memories.add_outcome(id, make());
             }
             Request::ReleaseMemory(id) => self.memories.remove(id),
             Request::Command(command) => self.command(command),
@@ -105,11 +92,11 @@ impl Service {
     }
 
     pub fn queue(&self, id: Id) -> Result<Arc<Queue>> {
-        lock(&self.queues.0).get(&id).cloned().unwrap_or(Err(CL_INVALID_COMMAND_QUEUE))
+        self.queues.get(id)
     }
 
     fn memory(&self, id: Id) -> Result<Arc<Memory>> {
-        lock(&self.memories.0).get(&id).cloned().unwrap_or(Err(CL_INVALID_MEM_OBJECT))
+        self.memories.get(id)
     }
 
     pub fn region(&self, span: Span) -> Result<Region> {

@@ -36,6 +36,39 @@ static void endless(void) {
     OK(clFinish(queues[0]));
 }
 
+static void endless_new_buffers(void) {
+    enum { BUFFERS = 8, MOST_KEPT = 6 };
+    cl_kernel advance = new_kernel("advance");
+    cl_event events[BUFFERS];
+    launch(queues[0], new_kernel("spin"), zeros(64), 1000000000, 1, NULL);
+    for (int i = 0; i < BUFFERS; i++) {
+        cl_mem buffer = zeros(64 << 20);
+        events[i] = launch(queues[0], advance, buffer, 1, 1, NULL);
+        OK(clReleaseMemObject(buffer));
+        HOLDS(i < MOST_KEPT || status_of(events[i - MOST_KEPT]) == CL_COMPLETE);
+    }
+    OK(clFinish(queues[0]));
+}
+
+static cl_mem result_in_host_memory(void) {
+    static cl_uint words[16];
+    cl_mem buffer = buffer_of(sizeof words, CL_MEM_USE_HOST_PTR, words);
+    launch(queues[0], new_kernel("advance"), buffer, 3, 1, NULL);
+    OK(clFinish(queues[0]));
+    return buffer;
+}
+
+static void result_held(void) { result_in_host_memory(); }
+
+static void results_released(void) {
+    for (int i = 0; i < 2; i++) OK(clReleaseMemObject(result_in_host_memory()));
+}
+
+static void result_mapped(void) {
+    cl_mem buffer = result_in_host_memory();
+    HOLDS(*(cl_uint *)clEnqueueMapBuffer(queues[0], buffer, CL_TRUE, CL_MAP_READ, 0, 4, 0, NULL, NULL, NULL) == 3);
+}
+
 static void endless_behind_a_user_event(void) {
     static cl_uint words[WRITE / 4];
     cl_mem buffer = zeros(WRITE);
@@ -166,6 +199,10 @@ static void threads(void) {
 int main(int argc, char **argv) {
     SCENARIO(many_launches);
     SCENARIO(endless);
+    SCENARIO(endless_new_buffers);
+    SCENARIO(result_held);
+    SCENARIO(results_released);
+    SCENARIO(result_mapped);
     SCENARIO(endless_behind_a_user_event);
     SCENARIO(no_flush);
     SCENARIO(failed_user_event);

@@ -1,4 +1,6 @@
 /* Scenarios on two nodes. */
+#include <sys/mman.h>
+
 #include "rig.h"
 
 enum { SIZE = 8 << 20, WORDS = SIZE / 4 };
@@ -124,6 +126,38 @@ static void loss(void) {
     HOLDS(first_word(queues[0], stale) == 8);
 }
 
+/* The second of three nodes has fallen silent at the meeting, with the latest copy of `shared` and the only one of `lost`. */
+static void silent_source(void) {
+    cl_mem shared = filled(queues[2], SIZE, 5), lost = filled(queues[1], 64, 6), own = filled(queues[0], 64, 7);
+    OK(clEnqueueMigrateMemObjects(queues[1], 1, &shared, 0, 0, NULL, NULL));
+    OK(clFinish(queues[1]));
+    cl_kernel advance = new_kernel("advance");
+    cl_command_queue unordered = new_queue(0, CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE), other = new_queue(0, 0);
+    cl_uint word, eight = 8;
+    cl_event read, ended;
+    meet("ready");
+
+    cl_event silent = launch(queues[1], advance, buffer_of(64, 0, NULL), 1, 1, NULL);
+    launch(queues[0], advance, shared, 2, 1, NULL);
+    OK(clEnqueueReadBuffer(new_queue(0, 0), lost, CL_FALSE, 0, 4, &word, 0, NULL, &read));
+    OK(clEnqueueWriteBuffer(other, lost, CL_FALSE, 0, 4, &eight, 0, NULL, NULL));
+    launch(unordered, advance, own, 1, 1, silent);
+    HOLDS(first_word(queues[0], shared) == 5 * 31 + 2);
+    HOLDS(clWaitForEvents(1, &read) < 0 && first_word(other, lost) == 8);
+    HOLDS(clWaitForEvents(1, &silent) < 0 && first_word(unordered, own) == 7);
+    OK(clEnqueueBarrierWithWaitList(unordered, 0, NULL, NULL));
+    OK(clEnqueueReadBuffer(unordered, own, CL_FALSE, 0, 4, &word, 0, NULL, &ended));
+    HOLDS(clWaitForEvents(1, &ended) < 0);
+
+    /* A command that fails for one buffer has done with the program's memory behind another. */
+    void *bytes = mmap(NULL, 8 * SIZE, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    cl_mem borrowed = buffer_of(8 * SIZE, CL_MEM_USE_HOST_PTR, bytes);
+    cl_event failed = blend(queues[0], borrowed, lost);
+    HOLDS(clWaitForEvents(1, &failed) < 0 && munmap(bytes, 8 * SIZE) == 0);
+    OK(clEnqueueReadBuffer(queues[0], borrowed, CL_TRUE, 0, 4, &word, 0, NULL, NULL));
+    EXPECT(word, 0);
+}
+
 int main(int argc, char **argv) {
     SCENARIO(shared_input);
     SCENARIO(halves);
@@ -131,5 +165,6 @@ int main(int argc, char **argv) {
     SCENARIO(image_in_host_memory);
     SCENARIO(one_clock);
     SCENARIO(loss);
+    SCENARIO(silent_source);
     return 2;
 }

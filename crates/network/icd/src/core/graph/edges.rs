@@ -69,7 +69,7 @@ impl Graph {
             let Some(dependent) = self.steps.get_mut(&edge.dependent) else { return false };
             let is_chained = edge.need == Need::Success && dependent.chain_to(step);
             dependent.blockers -= usize::from(is_chained);
-            if is_chained && dependent.blockers == 0 && dependent.failure.is_none() {
+            if is_chained && dependent.blockers == 0 {
                 self.ready.push_back(edge.dependent);
             }
             !is_chained
@@ -84,9 +84,9 @@ impl Graph {
             if dependent.failure.is_none() {
                 dependent.failure =
                     outcome.err().filter(|_| edge.need == Need::Success).map(|failure| failure.passed_on());
-                if dependent.blockers == 0 || dependent.failure.is_some() {
-                    self.ready.push_back(edge.dependent);
-                }
+            }
+            if dependent.is_ready() {
+                self.ready.push_back(edge.dependent);
             }
         }
     }

@@ -11,6 +11,7 @@ mod send;
 
 use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::ops::Range;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Condvar, LazyLock, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
@@ -30,6 +31,8 @@ use plan::{Move, Route};
 
 /// The weight of commands past which enqueueing waits: some 50,000 launches.
 const WEIGHT_LIMIT: usize = 64 << 20;
+/// The bytes of new objects that the client keeps for one queue's commands, past which a command with more waits.
+const KEPT_LIMIT: usize = 256 << 20;
 
 static GRAPH: LazyLock<Mutex<Graph>> = LazyLock::new(Mutex::default);
 static CHANGED: Condvar = Condvar::new();
@@ -61,6 +64,8 @@ struct Step {
     is_behind: bool,
     failure: Option<Failure>,
     weight: usize,
+    /// Its part of its queue's `kept_bytes`.
+    kept_bytes: usize,
     sent_ns: u64,
     /// Set if the step brings bytes from another site.
     moves: Option<Move>,
@@ -99,6 +104,7 @@ impl Step {
             is_behind,
             failure,
             weight,
+            kept_bytes: 0,
             sent_ns,
             moves,
         })
@@ -106,6 +112,14 @@ impl Step {
 
     fn home(&self) -> &Site {
         &self.event.context.sites[self.site]
+    }
+
+    /// A step that fails once it is planned still waits for its moves: they may be reading the program's memory, or
+    /// writing what later steps will. Only a move to a lost node does neither.
+    fn is_ready(&self) -> bool {
+        let awaits_moves =
+            || self.stage == Stage::Planned && (self.event.queue.is_some() || !self.home().node.is_lost());
+        self.blockers == 0 || self.failure.is_some() && !awaits_moves()
     }
 
     fn command(&self) -> Option<&Command> {
@@ -118,7 +132,10 @@ pub(super) fn submit(queue: &Arc<Queue>, kind: cl_command_type, command: Command
     // Made under the lock, so that ids follow the order of the queue.
     let event = Event::new(queue.context.clone(), Some(queue.clone()), kind);
     let earlier = queue.open(&event, &command, !after.is_empty());
+    let kept_bytes = command.accesses().iter().map(|access| access.root.newly_kept_bytes()).sum();
+    let keeps_too_much = kept_bytes > 0 && queue.kept_bytes.fetch_add(kept_bytes, Relaxed) > KEPT_LIMIT;
     let mut step = Step::new(event.clone(), queue.site, Work::Command(command), Stage::Ordered);
+    step.kept_bytes = kept_bytes;
     earlier.for_each(|earlier| graph.follow_id(&mut step, earlier, Need::Success));
     for earlier in after {
         if earlier.queue.is_none() && earlier.outcome().is_none() {
@@ -128,9 +145,14 @@ pub(super) fn submit(queue: &Arc<Queue>, kind: cl_command_type, command: Command
     }
     graph.add(step);
     graph.run();
-    if graph.weight > WEIGHT_LIMIT {
-        drop(graph);
+    let is_far_ahead = graph.weight > WEIGHT_LIMIT;
+    drop(graph);
+    if is_far_ahead {
         hold_back();
+    }
+    if keeps_too_much {
+        flushing::flush_all();
+        drop(sleep_until(|graph| queue.kept_bytes.load(Relaxed) <= KEPT_LIMIT + kept_bytes || graph.in_flight == 0));
     }
     event
 }
@@ -226,6 +248,7 @@ pub(super) fn lose(node: &Node) {
             // The program may free its memory once the event has ended, so an upload ends itself.
             (Work::User, ..) | (_, Stage::Uploading, _) => false,
             (Work::Fetch, Stage::Planned, Some(moved)) if moved.source().node.id == node.id => true,
+            (Work::Connect((_, source)), ..) if *source == node.id => true,
             _ => step.home().node.id == node.id,
         };
         let mut lost = Vec::new();
@@ -245,7 +268,7 @@ impl Graph {
     }
 
     fn put_back(&mut self, step: Box<Step>) {
-        if step.blockers == 0 || step.failure.is_some() {
+        if step.is_ready() {
             self.ready.push_back(step.event.id);
         }
         self.steps.insert(step.event.id, step);
@@ -262,8 +285,11 @@ impl Graph {
                 self.plan(&mut step);
             }
             match step.failure {
+                _ if !step.is_ready() => self.put_back(step),
+                Some(_) if step.has_another_source() => self.draw_from_next(step),
                 Some(failure) => self.end(step, Err(failure)),
-                None if step.blockers > 0 => self.put_back(step),
+                // A move that got another source may have been listed twice.
+                None if step.is_in_flight() => drop(self.steps.insert(id, step)),
                 None => self.send(step),
             }
         }
@@ -276,6 +302,9 @@ impl Graph {
         self.weight -= step.weight;
         self.in_flight -= usize::from(step.is_in_flight());
         self.host_writes.remove(&step.event.id);
+        if let Some(queue) = step.event.queue.as_ref().filter(|_| step.kept_bytes > 0) {
+            queue.kept_bytes.fetch_sub(step.kept_bytes, Relaxed);
+        }
         let Step { event, work, dependents, moves, .. } = *step;
         if let Work::Connect(pair) = work {
             self.routes.insert(pair, if outcome.is_ok() { Route::Direct(event.id) } else { Route::Relay });

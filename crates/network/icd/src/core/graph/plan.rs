@@ -31,6 +31,24 @@ pub enum Route {
 pub struct Move {
     pub view: View,
     pub from: usize,
+    /// The other sites that had the bytes, the best last. A later write elsewhere makes their copies stale only for
+    /// later commands.
+    spares: Vec<Holder>,
+}
+
+/// A site that has a move's bytes once these steps have ended, all of which were let go before the move.
+struct Holder {
+    site: usize,
+    arrivals: Vec<Arc<Event>>,
+    writers: Vec<Arc<Event>>,
+}
+
+impl Step {
+    pub(super) fn has_another_source(&self) -> bool {
+        self.stage == Stage::Planned
+            && !self.home().node.is_lost()
+            && self.moves.as_ref().is_some_and(|moved| !moved.spares.is_empty())
+    }
 }
 
 impl Move {
@@ -55,9 +73,12 @@ impl Graph {
             return;
         }
         for Access { root, range, kind } in accesses {
+            if let Some(command) = step.command().filter(|_| root.flags & CL_MEM_USE_HOST_PTR != 0) {
+                root.unread.note(command, kind);
+            }
             match kind {
                 Use::Read => {}
-                Use::Update | Use::Overwrite => lock(&root.coherence).write(range, step.site, &step.event),
+                Use::Update | Use::Overwrite => lock(&root.coherence).write(range, step.site, &step.event, kind),
                 Use::Discard => lock(&root.coherence).discard(range),
             }
         }
@@ -92,25 +113,41 @@ impl Graph {
         let mut coherence = lock(&root.coherence);
         match source {
             Source::Host => step.work = Work::Command(Command::Write { from: view.on_host()?, to: view }),
-            Source::Site(from) => {
-                if let Route::Connecting(link) = self.route(&step, &root.context.sites[from]) {
-                    self.follow_id(&mut step, link, Need::End);
-                }
-                step.moves = Some(Move { view, from });
-                for arrival in coherence.arrivals(range.clone(), from) {
-                    self.follow(&mut step, &arrival, Need::Success);
-                }
-                for writer in coherence.writers(range.clone(), from) {
-                    self.follow(&mut step, &writer, Need::End);
-                }
+            Source::Sites(sites) => {
+                let holder = |site| Holder {
+                    site,
+                    arrivals: coherence.arrivals(range.clone(), site),
+                    writers: coherence.writers(range.clone(), site),
+                };
+                step.moves = Some(Move { view, from: to, spares: sites.into_iter().map(holder).collect() });
             }
         }
         for earlier in coherence.arrivals(range.clone(), to) {
             self.follow(&mut step, &earlier, Need::End);
         }
         coherence.expect(range, to, &event);
-        self.add(step);
+        self.weight += step.weight;
+        self.draw_from_next(step);
         Ok(())
+    }
+
+    /// Starts a move, or starts it again, from the best site that has not been tried.
+    pub(super) fn draw_from_next(&mut self, mut step: Box<Step>) {
+        if let Some(moved) = &mut step.moves
+            && let Some(Holder { site, arrivals, writers }) = moved.spares.pop()
+        {
+            moved.from = site;
+            (step.work, step.failure) = (Work::Fetch, None);
+            let context = step.event.context.clone();
+            if context.sites[site].node.is_lost() {
+                step.failure = Some(Failure::fault(LOST));
+            } else if let Route::Connecting(link) = self.route(&step, &context.sites[site]) {
+                self.follow_id(&mut step, link, Need::End);
+            }
+            arrivals.iter().for_each(|arrival| self.follow(&mut step, arrival, Need::Success));
+            writers.iter().for_each(|writer| self.follow(&mut step, writer, Need::End));
+        }
+        self.put_back(step);
     }
 
     /// How the step's node gets bytes from `source`. The first time, the two are given a ticket to connect with.
@@ -132,7 +169,7 @@ impl Graph {
 
     /// Makes of a fetch a read at its source and a write at its own site.
     pub(super) fn relay(&mut self, mut step: Box<Step>) {
-        let Some(Move { view, from }) = &step.moves else { return };
+        let Some(Move { view, from, .. }) = &step.moves else { return };
         let (view, from, size) = (view.clone(), *from, view.part.packed_bytes());
         let Some(bytes) = HostSpan::allocate([size, 1, 1], [size; 2]) else {
             return self.end(step, Err(Failure::fault(CL_OUT_OF_HOST_MEMORY)));
