@@ -36,10 +36,7 @@ struct Setting {
 impl Setting {
     /// Whether the board is a Zynq or its kin, where the processor and the kernels have one memory.
     fn is_embedded(&self) -> bool {
-        let name = self.name.to_ascii_lowercase();
-        let boards =
-            ["zc70", "zcu", "zed", "zybo", "zynq", "pynq", "ultra96", "u96", "kv260", "kr260", "vck190", "vek"];
-        boards.iter().any(|board| name.contains(board))
+        kernway_container::Processor::on_board(&self.name).is_some()
     }
 }
 

@@ -2,8 +2,11 @@
 //!
 //! As on a real card, the host's side and the card's memory change apart, and agree only where the program migrates,
 //! maps, reads or writes. The driver's copy is only a cache of the card's memory, kept by byte ranges.
+//! A kernel in this process and one on the driver's device may use a range at once. The bytes that the second changed
+//! are then merged into the card's memory when it ends.
 #![allow(unsafe_code)]
 
+use std::mem;
 use std::ops::Range;
 use std::sync::{Mutex, OnceLock};
 
@@ -58,6 +61,33 @@ struct State {
     only_in_copy: RangeSet<usize>,
     /// What has been written here since the running OpenCL C kernel took its data.
     written_since_lent: RangeSet<usize>,
+    /// What the running OpenCL C kernel has, and what each kernel in this process has.
+    lent_to_driver: RangeSet<usize>,
+    lent_here: Vec<Range<usize>>,
+    /// Where both kinds have had a range at once: the bytes that the OpenCL C kernel started from.
+    contested: Vec<(Range<usize>, Vec<u8>)>,
+}
+
+/// A range that a kernel in this process may use until this is dropped.
+pub struct Loan<'a> {
+    memory: &'a Memory,
+    range: Range<usize>,
+}
+
+impl Loan<'_> {
+    pub fn address(&self) -> *mut u8 {
+        self.memory.card.at(self.range.start)
+    }
+}
+
+impl Drop for Loan<'_> {
+    fn drop(&mut self) {
+        let mut state = lock(&self.memory.state);
+        if let Some(at) = state.lent_here.iter().position(|range| *range == self.range) {
+            state.lent_here.swap_remove(at);
+        }
+        state.written_here(&self.range);
+    }
 }
 
 impl Memory {
@@ -149,16 +179,13 @@ impl Memory {
         })
     }
 
-    /// Lets a kernel in this process use the range. [`Memory::take_back`] follows.
-    pub fn lend(&self, range: &Range<usize>) -> Result<*mut u8> {
+    pub fn lend(&self, range: &Range<usize>) -> Result<Loan<'_>> {
         let mut state = lock(&self.state);
         self.send_missing(&mut state, range);
         self.download(&mut state, range)?;
-        Ok(self.card.at(range.start))
-    }
-
-    pub fn take_back(&self, range: &Range<usize>) {
-        lock(&self.state).written_here(range);
+        state.lent_here.push(range.clone());
+        self.note_contested(&mut state);
+        Ok(Loan { memory: self, range: range.clone() })
     }
 
     /// Lets a kernel on the driver's device use the range. [`Memory::take_back_from_driver`] follows.
@@ -176,14 +203,51 @@ impl Memory {
             unsafe { copy.write(&part, self.card.at(part.start)) }?;
         }
         state.current_in_copy.insert(range.clone());
-        state.written_since_lent.clear();
+        state.written_since_lent.remove(range.clone());
+        state.lent_to_driver.insert(range.clone());
+        self.note_contested(&mut state);
+        // A kernel here may have changed these since they were uploaded.
+        for (part, before) in &state.contested {
+            // SAFETY: the bytes are as many as the part.
+            unsafe { copy.write(part, before.as_ptr()) }?;
+        }
         copy.tail(range.start..self.size + SLACK)
     }
 
-    pub fn take_back_from_driver(&self, range: &Range<usize>) -> Result {
+    /// Ends all loans to the driver, whether or not its kernel ran.
+    pub fn take_back_from_driver(&self) -> Result {
         let state = &mut *lock(&self.state);
-        state.only_in_copy.extend(state.written_since_lent.gaps(range));
-        if self.is_shared() { self.download(state, range) } else { Ok(()) }
+        let (lent, contested) = (mem::take(&mut state.lent_to_driver), mem::take(&mut state.contested));
+        contested.iter().try_for_each(|(part, before)| self.merge(state, part, before))?;
+        lent.iter().for_each(|range| state.only_in_copy.extend(state.written_since_lent.gaps(range)));
+        if self.is_shared() { lent.iter().try_for_each(|range| self.download(state, range)) } else { Ok(()) }
+    }
+
+    fn note_contested(&self, state: &mut State) {
+        let both = state.lent_here.iter().flat_map(|range| common(&state.lent_to_driver, range));
+        let mut new: RangeSet<_> = both.collect();
+        let known = state.contested.iter().map(|(part, _)| part);
+        known.chain(state.written_since_lent.iter()).for_each(|part| new.remove(part.clone()));
+        for part in new {
+            let mut before = vec![0; part.len()];
+            // SAFETY: the part lies within the card's memory.
+            unsafe { self.card.at(part.start).copy_to(before.as_mut_ptr(), part.len()) };
+            state.contested.push((part, before));
+        }
+    }
+
+    /// Brings over only the bytes of the driver's copy that differ from `before`.
+    fn merge(&self, state: &mut State, part: &Range<usize>, before: &[u8]) -> Result {
+        let Some(copy) = &state.copy else { return Ok(()) };
+        let mut after = vec![0; part.len()];
+        // SAFETY: there is room for the part.
+        unsafe { copy.read(part, after.as_mut_ptr()) }?;
+        for (at, (new, _)) in part.clone().zip(after.iter().zip(before)).filter(|(_, (new, old))| new != old) {
+            // SAFETY: the byte lies within the card's memory. Its neighbours may be in use, so it is written alone.
+            unsafe { self.card.at(at).write_volatile(*new) };
+        }
+        state.written_here(part);
+        Ok(())
     }
 
     fn is_shared(&self) -> bool {

@@ -2,6 +2,7 @@
 //!
 //! It neither compiles kernels nor runs them.
 
+mod boards;
 mod frame;
 mod metadata;
 mod model;
@@ -9,6 +10,7 @@ pub mod native;
 mod payload;
 mod tables;
 
+pub use boards::Processor;
 use frame::{Frame, Section};
 pub use model::*;
 

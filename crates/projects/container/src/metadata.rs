@@ -86,6 +86,7 @@ fn read_kernel(node: Node) -> Kernel {
         type_name: text(node, "type"),
         kind: number(node, "addressQualifier").and_then(|index| KINDS.get(index).copied()).unwrap_or_default(),
         size: number(node, "hostSize").unwrap_or(0),
+        is_integer: false,
     };
     // The runtime's own arguments have no id, and each component of a vector repeats its argument's.
     let mut parts: Vec<_> = children(node, "arg").filter_map(|arg| Some((number(arg, "id")?, argument(arg)))).collect();

@@ -136,6 +136,9 @@ pub struct Argument {
     pub kind: ArgumentKind,
     /// The bytes of a scalar, or 0 if they are not known; 8 for the other kinds.
     pub size: usize,
+    /// Whether the compiler found it to be an integer or an `ap_` type, which a host may give in another width.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_integer: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

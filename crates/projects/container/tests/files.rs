@@ -8,6 +8,7 @@ fn sample() -> Container {
         type_name: type_name.into(),
         kind,
         size,
+        is_integer: false,
     };
     let unit = |name: &str, banks: &[&str]| ComputeUnit {
         name: name.into(),

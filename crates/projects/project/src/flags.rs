@@ -7,6 +7,7 @@ use kernway_toolchain::{BankConnection, Compile, ComputeUnits, Link, Port, Strea
 use crate::error::{Error, Place, Result};
 use crate::model::{Target, board_name};
 use crate::paths;
+use crate::scan::Scan;
 use crate::text::{self, Text};
 
 pub const MAX_COMPUTE_UNITS: usize = 1024;
@@ -42,12 +43,15 @@ pub struct Flags {
     pub inputs: Vec<PathBuf>,
     pub output: Option<PathBuf>,
     pub package_folder: Option<PathBuf>,
-    /// All but the sources and the output.
-    pub compile: Compile,
+    /// What holds for every kernel.
+    compile: Compile,
+    /// The compiler's flags that are for one kernel, with its name.
+    kernel_flags: Vec<(String, Compile)>,
     /// All but the objects and the output.
     pub link: Link,
     pub warnings: Vec<String>,
-    config_files: usize,
+    /// Those that were read.
+    pub config_files: Vec<PathBuf>,
 }
 
 impl Flags {
@@ -77,6 +81,21 @@ impl Flags {
             }
         }
         Ok(())
+    }
+
+    /// All but the sources and the output, for `kernel` or else for the one that `-k` names.
+    pub fn compile_job(&self, kernel: Option<&str>) -> Compile {
+        let mut job = self.compile.clone();
+        job.kernel = kernel.map(str::to_owned).or(job.kernel);
+        for (name, own) in &self.kernel_flags {
+            // With none named, all of the sources' kernels are compiled as one.
+            let is_in_sources = || self.inputs.iter().any(|source| Scan::of(source).names.contains(name));
+            if job.kernel.as_ref().map_or_else(is_in_sources, |kernel| kernel == name) {
+                job.defines.extend_from_slice(&own.defines);
+                job.include_folders.extend_from_slice(&own.include_folders);
+            }
+        }
+        job
     }
 
     fn switch(&mut self, name: &str, value: Option<&str>) -> bool {
@@ -121,41 +140,44 @@ impl Flags {
                 self.link.streams.push(stream(value).ok_or_else(|| malformed("stream_connect", form))?);
             }
             ValueOption::Property => {
-                if let Some((_, flags)) = value.split_once(".kernel_flags=") {
-                    self.add_compiler_flags(flags, resolve);
+                if let Some((owner, flags)) = value.split_once(".kernel_flags=") {
+                    let job = match owner.split_once("kernel.").map(|(_, name)| name.trim_matches(['{', '}'])) {
+                        Some(name) => &mut self.kernel_flags.push_mut((name.to_owned(), Compile::default())).1,
+                        None => &mut self.compile,
+                    };
+                    add_compiler_flags(job, flags, resolve);
                 }
             }
-            ValueOption::CompilerFlags => self.add_compiler_flags(value, resolve),
+            ValueOption::CompilerFlags => add_compiler_flags(&mut self.compile, value, resolve),
         }
         Ok(())
     }
 
-    /// Of the flags meant for the vendor's C++ front end, macros and include folders change what a kernel does.
-    fn add_compiler_flags(&mut self, flags: &str, resolve: &dyn Fn(&str) -> PathBuf) {
-        let mut words = flags.trim_matches(['{', '}', '"']).split_whitespace();
-        while let Some(word) = words.next() {
-            match split_option(word) {
-                Some(("D", joined)) => self.compile.defines.extend(joined.or_else(|| words.next()).map(str::to_owned)),
-                Some(("I", joined)) => {
-                    self.compile.include_folders.extend(joined.or_else(|| words.next()).map(resolve))
-                }
-                _ => {}
-            }
-        }
-    }
-
     fn read_config(&mut self, file: &Path, resolve: &dyn Fn(&str) -> PathBuf) -> Result<()> {
-        self.config_files += 1;
-        if self.config_files > MAX_CONFIG_FILES {
+        if self.config_files.len() >= MAX_CONFIG_FILES {
             return Err(Error::new(format!("more than {MAX_CONFIG_FILES} config files; does one name itself?")));
         }
-        for (line, argument) in config_arguments(&Text::read(file)?.content) {
+        let content = Text::read(file)?.content;
+        self.config_files.push(file.to_owned());
+        for (line, argument) in config_arguments(&content) {
             let place = Place { line, ..Place::whole(file) };
             let (known, opens_another) = (self.warnings.len(), argument.starts_with("--config="));
             self.parse(&[argument], resolve).map_err(|error| if opens_another { error } else { place.error(error) })?;
             self.warnings[known..].iter_mut().for_each(|warning| *warning = format!("{place}: {warning}"));
         }
         Ok(())
+    }
+}
+
+/// Of the flags meant for the vendor's C++ front end, macros and include folders change what a kernel does.
+fn add_compiler_flags(job: &mut Compile, flags: &str, resolve: &dyn Fn(&str) -> PathBuf) {
+    let mut words = flags.trim_matches(['{', '}', '"']).split_whitespace();
+    while let Some(word) = words.next() {
+        match split_option(word) {
+            Some(("D", joined)) => job.defines.extend(joined.or_else(|| words.next()).map(str::to_owned)),
+            Some(("I", joined)) => job.include_folders.extend(joined.or_else(|| words.next()).map(resolve)),
+            _ => {}
+        }
     }
 }
 

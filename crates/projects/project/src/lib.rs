@@ -9,6 +9,7 @@ mod hardware;
 mod kit;
 mod manifest;
 mod model;
+mod path_options;
 mod paths;
 mod plan;
 mod read;
@@ -30,5 +31,5 @@ pub use model::{
 pub use paths::BUILD_FOLDER;
 pub use plan::{Action, Plan, Progress, Step};
 pub use settings::{Section, Setting};
-pub use stage::{Stage, trace_file};
+pub use stage::{Results, Stage, trace_file};
 pub use template::create_project;

@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-pub use kernway_container::Target;
+pub use kernway_container::{Processor, Target};
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Place, Result};
@@ -177,14 +177,6 @@ pub struct Accelerator {
     pub place: Place,
 }
 
-/// What runs the host program on the real board.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Processor {
-    X86_64,
-    Aarch64,
-    Arm32,
-}
-
 impl Project {
     /// The configuration with this name. Without a name, the first of those best suited to emulation.
     pub fn configuration(&self, name: Option<&str>) -> Result<&Configuration> {
@@ -223,16 +215,19 @@ impl Project {
     pub fn processor(&self, configuration: &Configuration) -> Processor {
         const SIGNS: [(Processor, &[&str]); 3] = [
             (Processor::X86_64, &["x86"]),
-            (Processor::Aarch64, &["aarch64", "a53", "a72", "zcu1", "ultra96", "kv260", "vck190", "vek280"]),
-            (Processor::Arm32, &["aarch32", "armv7", "cortexa9", "cortex-a9", "a9_", "zc70", "zed", "zybo", "pynq"]),
+            (Processor::Aarch64, &["aarch64", "a53", "a72"]),
+            (Processor::Arm32, &["aarch32", "armv7", "cortexa9", "cortex-a9", "a9_"]),
         ];
         let Board { cpu_instance, cpu, system_configuration, uid, .. } = &self.board;
         let settings = [&configuration.toolchain, cpu_instance, cpu, system_configuration, uid];
         let mut clues = settings.into_iter().flatten().chain([&self.platform]).map(|clue| clue.to_ascii_lowercase());
-        let named = clues.find_map(|clue| SIGNS.iter().find(|(_, signs)| signs.iter().any(|sign| clue.contains(sign))));
+        let named = clues.find_map(|clue| {
+            let signed = SIGNS.iter().find(|(_, signs)| signs.iter().any(|sign| clue.contains(sign)));
+            signed.map(|(processor, _)| *processor).or_else(|| Processor::on_board(&clue))
+        });
         // SDSoC has only Zynq boards, and the 64-bit ones always name their processor.
         let unnamed = if self.kind == Kind::Sdsoc { Processor::Arm32 } else { Processor::X86_64 };
-        named.map_or(unnamed, |(processor, _)| *processor)
+        named.unwrap_or(unnamed)
     }
 }
 

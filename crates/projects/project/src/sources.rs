@@ -44,8 +44,8 @@ impl HostSources {
 
         let mut walk = Walk { project, excluded: exclusions(project, configuration)?, found: BTreeSet::new() };
         roots.iter().for_each(|root| walk.visit(root, 0));
-        for kernel in project.configurations.iter().flat_map(|it| &it.containers).flat_map(|it| &it.kernels) {
-            walk.found.remove(&project.resolve_in(kernel.folder.as_deref(), &kernel.source));
+        for source in project.configurations.iter().flat_map(|it| kernel_sources(project, it)) {
+            walk.found.remove(&source);
         }
         walk.found.extend(accelerator_sources(project, configuration)?);
         let mut files: Vec<_> = walk.found.into_iter().map(|file| (file.clone(), Scan::of(&file))).collect();
@@ -59,7 +59,7 @@ impl HostSources {
         let source_folders: Vec<_> = own_folders.map(Path::to_owned).collect::<BTreeSet<_>>().into_iter().collect();
         let mut headers = Headers::default();
         let searched = [&include_folders[..], &source_folders].concat();
-        files.iter().for_each(|(file, scan)| headers.follow(file, scan, &searched));
+        files.iter().try_for_each(|(file, scan)| headers.follow(file, scan, &searched))?;
         Ok(HostSources { folder, files, include_folders, source_folders, headers })
     }
 
@@ -67,6 +67,29 @@ impl HostSources {
     pub fn scans(&self) -> impl Iterator<Item = &Scan> {
         self.files.iter().map(|(_, scan)| scan).chain(self.headers.scans.values())
     }
+}
+
+impl Project {
+    /// Drops the other configurations. Their kernels and build folders are excluded, so that the host stays the same.
+    pub fn keep_only(&mut self, name: &str) -> Result<()> {
+        let mut kept = self.configuration(Some(name))?.clone();
+        let own: BTreeSet<_> = kernel_sources(self, &kept).collect();
+        let others = || self.configurations.iter().filter(|other| other.name != kept.name);
+        let kernels = others().flat_map(|other| kernel_sources(self, other));
+        let kernels = kernels.filter(|file| paths::has_extension(file, &SOURCE_EXTENSIONS) && !own.contains(file));
+        let host_folder = self.resolve(kept.host.folder.as_deref().unwrap_or("."));
+        let built = others().map(|other| host_folder.join(&other.name));
+        let built = built.filter(|folder| folder.is_dir() && is_build_output(self, folder));
+        let excluded: BTreeSet<_> = kernels.chain(built).map(|path| paths::spell(&self.folder, &path)).collect();
+        kept.host.exclude.extend(excluded);
+        self.configurations = vec![kept];
+        Ok(())
+    }
+}
+
+fn kernel_sources(project: &Project, configuration: &Configuration) -> impl Iterator<Item = PathBuf> {
+    let kernels = configuration.containers.iter().flat_map(|container| &container.kernels);
+    kernels.map(|kernel| project.resolve_in(kernel.folder.as_deref(), &kernel.source))
 }
 
 struct Walk<'a> {
@@ -172,7 +195,7 @@ pub struct Headers {
 }
 
 impl Headers {
-    pub fn follow(&mut self, file: &Path, scan: &Scan, include_folders: &[PathBuf]) {
+    pub fn follow(&mut self, file: &Path, scan: &Scan, include_folders: &[PathBuf]) -> Result<()> {
         let mut pending = vec![(file.to_owned(), scan.includes.clone())];
         while let Some((file, names)) = pending.pop() {
             let folders = || file.parent().into_iter().chain(include_folders.iter().map(PathBuf::as_path));
@@ -180,8 +203,17 @@ impl Headers {
                 let is_exact = folders().any(|folder| folder.join(&name).is_file());
                 let mut candidates = folders().map(|folder| paths::join_ignoring_case(folder, &name));
                 let Some(header) = candidates.find(|header| header.is_file()) else { continue };
-                if !is_exact && !name.starts_with('/') && !name.contains("../") {
-                    self.misspelled.insert(name, header.clone());
+                if !is_exact
+                    && !name.starts_with('/')
+                    && !name.contains("../")
+                    && let Some(other) = self.misspelled.insert(name.clone(), header.clone())
+                    && other.canonicalize().ok() != header.canonicalize().ok()
+                {
+                    let (header, other) = (header.display(), other.display());
+                    return Err(Place::whole(&file).error(format!(
+                        "#include {name:?} means {header} here, and {other} in another file\n\
+                         spell it in the letter case of the file's name"
+                    )));
                 }
                 self.scans.entry(header).or_insert_with_key(|header| {
                     let scan = Scan::of(header);
@@ -190,5 +222,6 @@ impl Headers {
                 });
             }
         }
+        Ok(())
     }
 }

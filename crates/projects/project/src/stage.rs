@@ -3,11 +3,12 @@
 //! Hosts open data and containers by relative paths and write results beside them, so a program starts in a folder of
 //! its own, among copies of the project's data.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::time::SystemTime;
 use std::{fs, io};
 
 use crate::error::{Place, Result, cannot};
@@ -33,6 +34,17 @@ pub struct Stage {
     /// The setting or file that asks for a trace.
     pub trace_reason: Option<String>,
     staged: BTreeSet<PathBuf>,
+    before: FileStates,
+}
+
+/// Each file's length and time of change.
+type FileStates = BTreeMap<PathBuf, (u64, Option<SystemTime>)>;
+
+/// What a program wrote, by paths from its folder.
+pub struct Results {
+    pub files: Vec<String>,
+    /// Those among them that were copies of the user's.
+    pub changed_copies: Vec<String>,
 }
 
 impl Project {
@@ -47,8 +59,8 @@ impl Project {
             Place::whole(&self.file).error("the project has kernels but no host program\nopen its system project")
         })?;
         let sources = HostSources::find(self, configuration)?;
-        let (folder, data) = (plan.folder.join("run"), self.data(configuration, &sources));
-        let staged = self.fill(&folder, &plan.containers, &data).map_err(cannot("fill", &folder))?;
+        let (folder, data) = (start_folder(plan)?, self.data(configuration, &sources));
+        let staged = self.fill(&folder, plan, &data).map_err(cannot("fill", &folder))?;
 
         let arguments: Vec<OsString> = match &configuration.host.arguments {
             _ if !arguments.is_empty() => {
@@ -67,7 +79,7 @@ impl Project {
         }
         let ini = trace_file(&folder)?.map(|file| paths::file_name(&file).to_owned());
         let trace_reason = configuration.trace_setting().map(str::to_owned).or(ini);
-        Ok((command, Stage { folder, trace_reason, staged }))
+        Ok((command, Stage { before: file_states(&folder), folder, trace_reason, staged }))
     }
 
     /// What the program may open by name: all in `home` and in its `src`, and from the folders where the vendor's
@@ -84,7 +96,8 @@ impl Project {
 
     /// Gives `folder` the containers and the data, the first entry of each name. What an earlier call put there and
     /// this one does not is removed; what the program wrote stays.
-    fn fill(&self, folder: &Path, containers: &[PathBuf], data: &[PathBuf]) -> io::Result<BTreeSet<PathBuf>> {
+    fn fill(&self, folder: &Path, plan: &Plan, data: &[PathBuf]) -> io::Result<BTreeSet<PathBuf>> {
+        let containers = &plan.containers;
         fs::create_dir_all(folder)?;
         let (mut copies, mut links, mut names) = (Vec::new(), Vec::new(), BTreeSet::new());
         for entry in containers.iter().chain(data.iter().filter(|entry| !folder.starts_with(entry))) {
@@ -100,7 +113,7 @@ impl Project {
             if is_wanted { Ok(()) } else { fs::remove_file(entry) }
         })?;
 
-        let list = folder.with_file_name(".stamps").join("staged");
+        let list = plan.folder.join(".stamps/staged");
         let earlier = serde_json::from_slice::<BTreeSet<PathBuf>>(&fs::read(&list).unwrap_or_default());
         let staged: BTreeSet<_> = copies.iter().chain(&links).map(|(_, to)| to.clone()).collect();
         let is_copy = |path: &&PathBuf| path.starts_with(folder) && !links.iter().any(|(_, it)| path.starts_with(it));
@@ -131,11 +144,42 @@ impl Project {
 }
 
 impl Stage {
-    /// The names in the program's folder that Kernway did not put there.
-    pub fn results(&self) -> Vec<String> {
-        let is_new = |entry: &PathBuf| !self.staged.contains(entry) && entry.is_file();
-        paths::entries(&self.folder).into_iter().filter(is_new).map(|it| paths::file_name(&it).to_owned()).collect()
+    /// What has been written in the program's folder since it was filled.
+    pub fn results(&self) -> Results {
+        let mut written = file_states(&self.folder);
+        written.retain(|file, state| self.before.get(file) != Some(&*state));
+        let spell = |file: &PathBuf| paths::spell(&self.folder, file);
+        Results {
+            files: written.keys().map(spell).collect(),
+            changed_copies: written.keys().filter(|file| self.staged.contains(*file)).map(spell).collect(),
+        }
     }
+}
+
+/// Links are not followed.
+fn file_states(folder: &Path) -> FileStates {
+    let (mut pending, mut states) = (paths::entries(folder), FileStates::new());
+    while let Some(path) = pending.pop() {
+        match fs::symlink_metadata(&path) {
+            Ok(found) if found.is_dir() => pending.extend(paths::entries(&path)),
+            Ok(found) if found.is_file() => drop(states.insert(path, (found.len(), found.modified().ok()))),
+            _ => {}
+        }
+    }
+    states
+}
+
+/// The two folders above it must be ours too. One that `--build-dir` names is the user's, so they are made again below.
+fn start_folder(plan: &Plan) -> Result<PathBuf> {
+    if plan.folder.parent().is_some_and(is_ours) {
+        return Ok(plan.folder.join("run"));
+    }
+    let above = plan.folder.join(paths::BUILD_FOLDER).join(paths::file_name(&plan.folder));
+    fs::create_dir_all(&above).map_err(cannot("make", &above))?;
+    for container in &plan.containers {
+        link(container, &above.join(paths::file_name(container))).map_err(cannot("fill", &above))?;
+    }
+    Ok(above.join("run"))
 }
 
 fn copy_if_changed(from: &Path, to: &Path) -> io::Result<()> {
@@ -165,7 +209,7 @@ fn link(target: &Path, name: &Path) -> io::Result<()> {
 fn link_above(path: &str, folder: &Path) {
     let inside = path.trim_start_matches("../");
     let (levels, name) = ((path.len() - inside.len()) / 3, inside.split('/').next().unwrap_or_default());
-    let above = folder.ancestors().nth(levels).filter(|above| levels == 1 || levels == 2 && is_ours(above));
+    let above = folder.ancestors().nth(levels).filter(|_| levels == 1 || levels == 2);
     if let Some(above) = above.map(|above| above.join(name))
         && folder.join(name).exists()
         && (above.is_symlink() || !above.exists())

@@ -20,6 +20,7 @@ pub struct Layout {
     pub passing: Passing,
     pub bytes: usize,
     pub payload_bytes: usize,
+    pub is_integer: bool,
 }
 
 pub const EXPORT: &str = "__attribute__((visibility(\"default\")))";
@@ -79,9 +80,9 @@ pub fn layouts(library: &[u8], kernel: &str, count: usize) -> Result<Vec<Layout>
         let word =
             |index: usize| stored.as_chunks().0.get(index).map_or(0, |bytes| u32::from_ne_bytes(*bytes) as usize);
         let layout = |row: usize| {
-            let passing =
-                *[Passing::Value, Passing::Pointer, Passing::Reference, Passing::Stream].get(word(3 * row))?;
-            Some(Layout { passing, bytes: word(3 * row + 1), payload_bytes: word(3 * row + 2) })
+            let [passing, bytes, payload_bytes, is_integer] = std::array::from_fn(|field| word(4 * row + field));
+            let passing = *[Passing::Value, Passing::Pointer, Passing::Reference, Passing::Stream].get(passing)?;
+            Some(Layout { passing, bytes, payload_bytes, is_integer: is_integer != 0 })
         };
         (0..count).map(layout).collect()
     };

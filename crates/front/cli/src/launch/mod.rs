@@ -36,7 +36,7 @@ pub fn run(mut program: Command, options: &Options) -> Result<ExitStatus> {
     let mut link = options.link.options()?;
     let mut nodes = match &options.device {
         Some(device) => {
-            program.env("KERNWAY_BOARD_DEVICE", device.index.to_string());
+            program.env("KERNWAY_BOARD_DEVICE", device.index.map_or("cpu".to_owned(), |index| index.to_string()));
             device.node.iter().cloned().collect()
         }
         None => options.nodes.addresses()?,

@@ -71,6 +71,7 @@ cases! {
     a_mapped_pointer_outlasts_migrations_and_launches;
     an_embedded_board_needs_no_migration_for_mapped_memory;
     any_mix_of_kernels_and_transfers_keeps_a_buffer_whole;
+    both_kinds_of_kernel_write_one_buffer_at_once;
     rectangles_move_their_rows_alone;
     the_extension_pointer_names_a_bank_or_host_memory;
     compute_units_are_chosen_by_name_or_sub_device;

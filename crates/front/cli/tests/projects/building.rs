@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
+use std::process::Command;
 
 use crate::workshop::{Run, assert_mentions};
 use crate::workspace::{SCALED, Workspace};
@@ -80,4 +81,51 @@ fn another_program_beside_src_is_left_out() {
     let compiled: Vec<_> = plan.lines().filter_map(|line| line.strip_prefix("# compile ")).collect();
     assert_eq!(compiled[..3], ["libs/helper.cpp", "src/host.cpp", "src/numbers.c"]);
     assert_eq!(compiled.len(), 4);
+}
+
+#[test]
+fn a_rebuilt_archive_among_the_link_options_is_linked_again() {
+    let workspace = Workspace::new();
+    workspace.kernway("project import native").succeeds();
+    workspace.edit("native/kernway.toml", "\n[host]\n", "\n[host]\nlink_options = ['-L../lib', '-lanswer']\n");
+    workspace.write("native/src/main.c", "int answer(void);\nint main(void) { return answer(); }\n");
+    for answer in [3, 4] {
+        workspace.write("lib/answer.c", format!("int answer(void) {{ return {answer}; }}\n"));
+        let archive = ["-c", "gcc -c answer.c && ar rc libanswer.a answer.o"];
+        Command::new("sh").args(archive).current_dir(workspace.path("lib")).succeeds();
+        workspace.kernway("project run native").exits_with(answer);
+    }
+}
+
+#[test]
+fn a_kernel_gets_only_the_flags_that_name_it() {
+    let workspace = Workspace::new();
+    let flags = "--xp prop:kernel.scale.kernel_flags=-DMINE --xp prop:kernel.other.kernel_flags=-DTHEIRS";
+    workspace.edit("scale/project.sdx", "-DOFFSET=7", flags);
+    let plan = workspace.kernway("project build scale --dry-run").succeeds().out;
+    assert!(plan.contains("-D MINE") && !plan.contains("THEIRS"), "{plan}");
+}
+
+#[test]
+fn importing_one_configuration_keeps_the_others_kernels_out_of_the_host() {
+    let workspace = Workspace::new();
+    let options = r#"<configBuildOptions xsi:type="openclProject:OpenCLOptions" target="hw""#;
+    let container = r#"<binaryContainers name="b"><kernels name="fast" sourceFile="src/fast.cpp"/></binaryContainers>"#;
+    let release = format!("{options}>{container}</configBuildOptions>");
+    workspace.edit("scale/project.sdx", &format!("{options}/>"), &release);
+    workspace.write("scale/src/fast.cpp", "void fast() {}");
+    let plan = || workspace.kernway("project build scale --config Debug --dry-run").succeeds().out;
+    let before = plan();
+    workspace.kernway("project import scale --config Debug").succeeds();
+    assert_eq!(plan(), before);
+}
+
+#[test]
+fn one_misspelled_name_for_two_headers_is_refused() {
+    let workspace = Workspace::new();
+    for folder in ["a", "b"] {
+        workspace.write(&format!("native/src/{folder}/config.h"), "");
+        workspace.write(&format!("native/src/{folder}/part.c"), "#include \"Config.h\"\n");
+    }
+    workspace.refuses("project build native", &["b/part.c", "a/config.h", "b/config.h", "letter case"]);
 }

@@ -127,6 +127,21 @@ fn xocc_gets_the_mapped_flags_and_runs_again_only_for_a_change() {
 }
 
 #[test]
+fn a_header_reached_through_a_config_file_is_tracked() {
+    let Some(workspace) = workspace_with(&["aarch64-linux-gnu-g++"]) else { return };
+    workspace.mock(&["xocc"]);
+    workspace.edit("scale/project.sdx", "-DOFFSET=7", "--config outer.cfg");
+    workspace.write("scale/outer.cfg", "config=inner.cfg\n");
+    workspace.write("scale/src/scale.cl", "#include <far.h>\n");
+    for (header, config) in [("", ""), ("// changed", ""), ("// changed", "define=MORE")] {
+        workspace.write("scale/far/far.h", header);
+        workspace.write("scale/inner.cfg", format!("include=far\n{config}"));
+        workspace.project("build scale --target hw").succeeds();
+        assert_mentions(&workspace.calls().concat(), &["-c -k scale", "-I scale/far "]);
+    }
+}
+
+#[test]
 fn vitis_links_with_a_config_file_and_hw_emu_runs_on_the_vendors_runtime() {
     let Some(workspace) = workspace_with(&["g++"]) else { return };
     workspace.mock(&["v++"]);

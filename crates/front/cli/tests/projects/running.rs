@@ -12,7 +12,7 @@ fn a_host_finds_its_container_and_data_and_changes_nothing_of_the_users() {
     for _ in 0..2 {
         let printed = workspace.kernway("project run").current_dir(workspace.path("scale")).succeeds();
         assert_eq!(printed.out, SCALED);
-        assert_mentions(&printed.err, &["kernway-build/Debug/run: result.txt"]);
+        assert_mentions(&printed.err, &["Debug/run: data/numbers.txt, result.txt", "its copy of data/numbers.txt;"]);
     }
     assert_eq!(files(&workspace.path("scale")), before);
 
@@ -25,6 +25,19 @@ fn a_host_finds_its_container_and_data_and_changes_nothing_of_the_users() {
     // A copy does not outlive its original.
     workspace.rename("scale/data/other.txt", "gone.txt");
     workspace.kernway("project run scale").exits_with(70);
+}
+
+#[test]
+fn paths_above_the_program_stay_inside_a_build_folder_that_the_user_names() {
+    let Some(workspace) = Workspace::with_opencl() else { return };
+    workspace.edit("scale/src/host.cpp", "\"result.txt\"", "\"../../data/numbers.txt\"");
+    let numbers = workspace.read("scale/data/numbers.txt");
+    // The folder that Kernway is started in does not come before the project's include folders.
+    workspace.write("scale/factor.h", "#error not this one\n");
+    let mut run = workspace.kernway("project run --build-dir . --device cpu");
+    assert_eq!(run.current_dir(workspace.path("scale")).succeeds().out, SCALED);
+    assert_eq!(workspace.read("scale/data/numbers.txt"), numbers);
+    workspace.refuses("project run scale --json", &["project build --json"]);
 }
 
 #[test]
@@ -54,6 +67,7 @@ fn a_vitis_host_is_given_its_container_and_runs_an_hls_kernel() {
 fn an_sdsoc_project_runs_natively_with_arms_unsigned_char() {
     let workspace = Workspace::new();
     assert_eq!(workspace.kernway("project run native").succeeds().out, "4 9 16, char 200\n");
+    workspace.kernway("project env -- sdscc -std=c99 -Werror -fsyntax-only native/src/main.c").succeeds();
     workspace.edit("native/src/main.c", "#include \"sds_lib.h\"", "");
     assert_eq!(workspace.kernway("project run native").succeeds().out, "4 9 16, char 200\n");
 }

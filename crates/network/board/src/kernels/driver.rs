@@ -92,10 +92,14 @@ impl Session {
             devices
         };
         let index = std::env::var("KERNWAY_BOARD_DEVICE").unwrap_or_else(|_| "0".into());
-        index.trim().parse().ok().and_then(|index: usize| devices.get(index).copied()).ok_or_else(|| {
+        let chosen = match index.trim() {
+            "cpu" => devices.iter().find(|&&device| is_cpu(device)).or(devices.first()),
+            number => number.parse().ok().and_then(|index: usize| devices.get(index)),
+        };
+        chosen.copied().ok_or_else(|| {
             let remedy = match count {
                 0 => "`kernway doctor` names the package that brings one".into(),
-                _ => format!("KERNWAY_BOARD_DEVICE is {index:?}, but must be a number below {count}"),
+                _ => format!("KERNWAY_BOARD_DEVICE is {index:?}, but must be cpu or a number below {count}"),
             };
             complain(
                 CL_DEVICE_NOT_AVAILABLE,
@@ -103,6 +107,13 @@ impl Session {
             )
         })
     }
+}
+
+fn is_cpu(device: cl_device_id) -> bool {
+    let mut kind: cl_device_type = 0;
+    // SAFETY: there is room for the type.
+    unsafe { driver().clGetDeviceInfo(device, CL_DEVICE_TYPE, size_of_val(&kind), (&raw mut kind).cast(), null_mut()) };
+    kind & CL_DEVICE_TYPE_CPU != 0
 }
 
 #[derive(Clone)]
@@ -179,6 +190,13 @@ impl DriverProgram {
     pub fn run(&self, name: &str, values: &[Value], shape: &Shape) -> Result<Duration> {
         let session = session()?;
         let _turn = lock(&session.turn);
+        let outcome = self.lend_and_launch(session, name, values, shape);
+        let buffers = values.iter().filter_map(Value::buffer);
+        let returns: Vec<_> = buffers.map(|buffer| buffer.memory.take_back_from_driver()).collect();
+        returns.into_iter().collect::<Result>().and(outcome)
+    }
+
+    fn lend_and_launch(&self, session: &Session, name: &str, values: &[Value], shape: &Shape) -> Result<Duration> {
         let kernel = self.kernel(name)?;
         let mut lent = Vec::new();
         for (index, value) in (0..).zip(values) {
@@ -195,11 +213,7 @@ impl DriverProgram {
             let code = unsafe { driver().clSetKernelArg(kernel.raw(), index, size, pointer) };
             check(&format!("take argument {index} of kernel {name}"), code)?;
         }
-        let duration = launch(session, &kernel, &format!("run kernel {name}"), shape)?;
-        for buffer in values.iter().filter_map(Value::buffer) {
-            buffer.memory.take_back_from_driver(&buffer.range)?;
-        }
-        Ok(duration)
+        launch(session, &kernel, &format!("run kernel {name}"), shape)
     }
 
     fn kernel(&self, name: &str) -> Result<Arc<Owned>> {

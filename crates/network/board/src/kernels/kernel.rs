@@ -118,11 +118,10 @@ impl Kernel {
     }
 
     /// The vendor's runtime copies an integer of any width into the registers, and programs pass `size_t` for `int`.
-    fn convert(&self, Argument { name, type_name, size, .. }: &Argument, given: &[u8]) -> Result<Vec<u8>> {
+    fn convert(&self, Argument { name, type_name, size, is_integer, .. }: &Argument, given: &[u8]) -> Result<Vec<u8>> {
         let wanted = if *size == 0 { given.len() } else { *size };
-        let is_real = type_name.split(' ').any(|word| ["half", "float", "double"].contains(&word));
-        let is_integer = !is_real && (given.len().max(wanted) <= 8 || type_name.contains("ap_"));
-        if given.is_empty() || given.len() != wanted && !is_integer {
+        let may_resize = *is_integer && (1..=wanted.max(8)).contains(&given.len());
+        if given.is_empty() || given.len() != wanted && !may_resize {
             let (kernel, given) = (&self.description().name, given.len());
             let message = format!("argument {name} of kernel {kernel} is a {type_name} of {wanted} bytes, not {given}");
             return Err(complain(CL_INVALID_ARG_SIZE, message));

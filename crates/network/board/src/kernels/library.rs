@@ -57,12 +57,14 @@ impl Library {
         }
     }
 
-    pub fn run(&self, kernel: &str, unit: &str, values: &[Value], shape: &Shape) -> Result<Duration> {
-        let mut scalars = Vec::new();
-        let argument = |value: &Value| {
+    pub fn run<'a>(&self, kernel: &str, unit: &str, values: &'a [Value], shape: &Shape) -> Result<Duration> {
+        let (mut scalars, mut loans) = (Vec::new(), Vec::new());
+        let argument = |value: &'a Value| {
             let (data, size) = match value {
                 Value::Scalar(bytes) => (scalars.push_mut(aligned(bytes)).as_mut_ptr().cast(), bytes.len()),
-                Value::Buffer(Some(buffer)) => (buffer.memory.lend(&buffer.range)?.cast(), buffer.range.len()),
+                Value::Buffer(Some(buffer)) => {
+                    (loans.push_mut(buffer.memory.lend(&buffer.range)?).address().cast(), buffer.range.len())
+                }
                 Value::Local(size) => (null_mut(), *size),
                 Value::Buffer(None) | Value::Stream => (null_mut(), 0),
             };
@@ -84,7 +86,7 @@ impl Library {
         // SAFETY: all that the launch points to outlives the call.
         let outcome = with_message(|message| unsafe { (self.run)(&launch, message, MESSAGE_BYTES) });
         let duration = start.elapsed();
-        values.iter().filter_map(Value::buffer).for_each(|buffer| buffer.memory.take_back(&buffer.range));
+        drop(loans);
         outcome.map(|()| duration).map_err(|message| complain(CL_OUT_OF_RESOURCES, format!("{unit}: {message}")))
     }
 }

@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use super::options::{files_read, with_absolute_paths};
+use super::options::{files_read, read_flags, with_absolute_paths};
 use super::tools::VendorTool;
 use super::{Context, words};
 use crate::error::Result;
@@ -57,9 +57,17 @@ impl ContainerBuild<'_> {
         line.extend(self.work_options(&kernel.name, &format!("compile_{}_{}", self.name, kernel.name)));
 
         let mut own = vec!["-I".into(), source.parent().unwrap_or(&source).into()];
-        own.extend(with_absolute_paths(project, &[&configuration.kernel_options[..], &kernel.options].concat()));
+        let options = [&configuration.kernel_options[..], &kernel.options].concat();
+        own.extend(with_absolute_paths(project, &options));
+        // A config file's relative folders would mean nothing in the build folder.
+        let flags = read_flags(project, &options);
+        for folder in flags.compile_job(Some(&kernel.name)).include_folders {
+            if !own.iter().any(|word| *word == folder) {
+                own.extend(["-I".into(), folder.into()]);
+            }
+        }
         own.extend(["-o".into(), object.clone().into(), source.into()]);
-        let inputs = files_read(&own);
+        let inputs = [files_read(&own), flags.config_files].concat();
         line.extend(own);
         plan.add_command(format!("compile kernel {} with {}", kernel.name, self.tool.name), line, inputs, &object);
         Ok(object.into())
@@ -70,7 +78,7 @@ impl ContainerBuild<'_> {
         let (name, is_vitis) = (&self.name, self.tool.is_vitis());
         let options = [&configuration.link_options[..], &self.container.options].concat();
         let own = with_absolute_paths(project, &options);
-        let mut inputs = files_read(&own);
+        let mut inputs = [files_read(&own), read_flags(project, &options).config_files].concat();
         inputs.extend(objects.iter().map(|object| plan.folder.join(object)));
 
         let mut line = self.start();

@@ -5,25 +5,19 @@ use std::ffi::OsString;
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use crate::flags::Flags;
 use crate::model::Project;
-use crate::paths;
+use crate::{path_options, paths};
 
-const PATH_OPTIONS: [&str; 7] = ["-I", "-L", "--include", "--config", "-include", "-isystem", "-iquote"];
-
-/// Tools run in the build folder, so the paths among a project's options are made absolute.
 pub fn with_absolute_paths(project: &Project, options: &[String]) -> Vec<OsString> {
-    let mut line: Vec<OsString> = Vec::new();
-    for option in options {
-        let joined = |start: &str| option.strip_prefix(start).filter(|path| !path.is_empty());
-        let split = ["-I", "-L", "--include=", "--config="].into_iter().find_map(|it| Some((it, joined(it)?)));
-        let follows_option = line.last().is_some_and(|last| PATH_OPTIONS.iter().any(|it| last == it));
-        match split {
-            Some((start, path)) => line.extend([start.trim_end_matches('=').into(), project.resolve(path).into()]),
-            None if follows_option || project.resolve(option).is_file() => line.push(project.resolve(option).into()),
-            None => line.push(option.into()),
-        }
-    }
-    line
+    path_options::made_absolute(project, options.iter().map(String::as_str), Path::is_file)
+}
+
+/// What the options of `xocc` or `v++` come to, as far as they can be read. The tool itself reports their faults.
+pub fn read_flags(project: &Project, options: &[String]) -> Flags {
+    let mut flags = Flags::default();
+    let _ = flags.parse(options, &|path| project.resolve(path));
+    flags
 }
 
 /// The files that a command line names, and the headers that they reach. The vendor's tools list none themselves.

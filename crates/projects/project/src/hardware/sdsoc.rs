@@ -7,8 +7,8 @@ use super::options::{files_read, with_absolute_paths};
 use super::tools::VendorTool;
 use super::{Context, words};
 use crate::model::Target;
-use crate::paths;
 use crate::plan::Plan;
+use crate::{path_options, paths};
 
 pub fn add_program(context: &Context, tool: &VendorTool, plan: &mut Plan) {
     let Context { project, configuration, sources, .. } = context;
@@ -38,6 +38,7 @@ pub fn add_program(context: &Context, tool: &VendorTool, plan: &mut Plan) {
     inputs.extend(objects.iter().map(|object| plan.folder.join(object)));
     line.extend(own.into_iter().chain(words(["-o", &program])).chain(objects.iter().map(Into::into)));
     line.extend(host.libraries.iter().map(|library| format!("-l{library}").into()));
+    inputs.extend(path_options::archives(&line));
     line.extend(configuration.data_motion_clock.iter().flat_map(|clock| words(["-dmclkid", &clock.to_string()])));
     let is_emulated = context.options.target == Target::HardwareEmulation;
     let switches = [

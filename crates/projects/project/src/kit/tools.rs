@@ -99,7 +99,8 @@ impl Tool {
 
 /// With no mode, sources are compiled and linked in one go.
 fn build(flags: Flags) -> Result<Outcome> {
-    let Flags { mode, target, inputs, output, package_folder, compile, link, warnings, .. } = flags;
+    let compile = flags.compile_job(None);
+    let Flags { mode, target, inputs, output, package_folder, link, warnings, .. } = flags;
     if inputs.is_empty() {
         return Err(Error::new("no input file was named\n--help lists the options"));
     }

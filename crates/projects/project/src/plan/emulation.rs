@@ -115,18 +115,19 @@ impl Project {
     ) -> Result<()> {
         let source = self.kernel_source(kernel)?;
         let options = [&configuration.kernel_options[..], &kernel.options].concat();
-        let Flags { compile: mut job, inputs: more_sources, .. } = self.flags(&options, &kernel.place, plan)?;
+        let flags = self.flags(&options, &kernel.place, plan)?;
+        let mut job = flags.compile_job(Some(&kernel.name));
         job.include_folders.extend(source.parent().map(Path::to_owned));
         let mut headers = Headers::default();
-        headers.follow(&source, &Scan::of(&source), &job.include_folders);
+        headers.follow(&source, &Scan::of(&source), &job.include_folders)?;
         let forwarding = output.with_extension("include");
         let mut inputs = plan.forward_headers(&headers, &forwarding);
         job.include_folders.extend((!inputs.is_empty()).then_some(forwarding));
 
-        let sources = [vec![source], more_sources].concat();
+        let sources = [vec![source], flags.inputs].concat();
         inputs.extend(sources.iter().cloned());
         let debug = job.debug || configuration.kernel_debug;
-        let job = Compile { kernel: Some(kernel.name.clone()), sources, debug, output: output.clone(), ..job };
+        let job = Compile { sources, debug, output: output.clone(), ..job };
         let (title, place) = (format!("compile kernel {} in {}", kernel.name, kernel.source), kernel.place.clone());
         plan.steps.push(Step { title, action: Action::CompileKernel(job), inputs, output, place });
         Ok(())

@@ -8,9 +8,9 @@ use super::{Action, Plan, Step};
 use crate::error::Place;
 use crate::kit::Kit;
 use crate::model::{Configuration, Kind, Processor, Project};
-use crate::paths;
 use crate::scan::Scan;
 use crate::sources::HostSources;
+use crate::{path_options, paths};
 
 /// The starts of the options that only `sds++` has, and how many values follow each.
 const SDS_OPTIONS: [(&str, usize); 14] = [
@@ -191,15 +191,14 @@ impl HostBuild<'_> {
         // The vendor's models are what needs these two.
         let has_models = host.libraries.iter().any(|library| library.starts_with("hlsm"));
         for library in &host.libraries {
-            let archives = library_folders.iter().map(|folder| folder.join(format!("lib{library}.a")));
-            let archive = archives.into_iter().find(|archive| archive.is_file());
+            let has_archive = library_folders.iter().any(|folder| folder.join(format!("lib{library}.a")).is_file());
             let is_vendors = VENDOR_LIBRARIES.iter().any(|start| library.starts_with(start))
                 || has_models && ["mpfr", "gmp"].contains(&library.as_str());
-            if archive.is_some() || !is_vendors {
+            if has_archive || !is_vendors {
                 line.push(format!("-l{library}").into());
             }
-            inputs.extend(archive);
         }
+        inputs.extend(path_options::archives(&line));
         if project.kind.has_containers() {
             line.extend(toolchain.runtime.iter().cloned());
         }
@@ -212,21 +211,9 @@ impl HostBuild<'_> {
     fn own_options(&self, options: &[String]) -> Vec<OsString> {
         let is_for_arm = |option: &str| self.toolchain.is_native && ARM_OPTIONS.iter().any(|it| option.starts_with(it));
         let is_makefiles = |option: &str| option == "-c" || option.starts_with("-M");
-        let mut kept: Vec<OsString> = Vec::new();
-        for option in without_sds_options(options).into_iter().filter(|it| !is_makefiles(it) && !is_for_arm(it)) {
-            let takes_path =
-                |last: &OsString| ["-I", "-L", "-include", "-isystem", "-iquote"].iter().any(|it| last == it);
-            let file = self.project.resolve(option);
-            match option.split_at_checked(2) {
-                Some((flag @ ("-I" | "-L"), path)) if !path.is_empty() => {
-                    kept.extend([flag.into(), self.project.resolve(path).into()]);
-                }
-                _ if kept.last().is_some_and(takes_path) && file.exists() => kept.push(file.into()),
-                _ if paths::has_extension(&file, &["o", "a", "so"]) && file.is_file() => kept.push(file.into()),
-                _ => kept.push(option.into()),
-            }
-        }
-        kept
+        let kept = without_sds_options(options).into_iter().filter(|it| !is_makefiles(it) && !is_for_arm(it));
+        let is_input = |file: &Path| paths::has_extension(file, &["o", "a", "so"]) && file.is_file();
+        path_options::made_absolute(self.project, kept, is_input)
     }
 }
 

@@ -4,18 +4,7 @@ use std::env;
 use std::path::{Path, PathBuf};
 
 use crate::error::{Place, Result};
-use crate::paths;
-
-/// Options that are followed by a path, and whether it may also be joined to them.
-const PATH_OPTIONS: [(&str, bool); 7] = [
-    ("-I", true),
-    ("-L", true),
-    ("--include", false),
-    ("--config", false),
-    ("-include", false),
-    ("-isystem", false),
-    ("-iquote", false),
-];
+use crate::{path_options, paths};
 
 /// One vendor project, which may be a member of the system that was opened.
 pub struct Origin {
@@ -64,18 +53,14 @@ impl Origin {
 
     /// A compiler's arguments, with their paths made the model's.
     pub fn options(&self, line: &str, place: &Place) -> Result<Vec<String>> {
-        let mut words = self.arguments(line, place)?.into_iter();
+        let arguments = self.arguments(line, place)?;
+        let mut words = arguments.iter().map(String::as_str);
         let mut options = Vec::new();
         while let Some(word) = words.next() {
-            let with_path = PATH_OPTIONS.iter().find_map(|&(option, joins)| match word.strip_prefix(option)? {
-                "" => Some((option, words.next()?)),
-                rest if joins => Some((option, rest.to_owned())),
-                rest => Some((option, rest.strip_prefix('=')?.to_owned())),
-            });
-            match with_path {
-                Some((option, path)) => options.extend(self.path(&path).into_iter().flat_map(|it| [option.into(), it])),
+            match path_options::split(word, &mut words) {
+                Some((option, path)) => options.extend(self.path(path).into_iter().flat_map(|it| [option.into(), it])),
                 None if word.starts_with("${") => {}
-                None => options.push(word),
+                None => options.push(word.to_owned()),
             }
         }
         Ok(options)

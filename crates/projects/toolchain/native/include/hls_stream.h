@@ -181,7 +181,9 @@ template <class T, int Depth> class stream : public stream<T, 0> {
 namespace kernway {
 
 template <class T, int Depth> struct parameter<hls::stream<T, Depth> &> {
-    static constexpr kernway_parameter describe() { return {kernway_by_stream, sizeof(T), element<T>::payload_bytes}; }
+    static constexpr kernway_parameter describe() {
+        return {kernway_by_stream, sizeof(T), element<T>::payload_bytes, 0};
+    }
     // It outlives the launch, because the kernel's tasks keep it.
     template <int> static hls::stream<T, Depth> &get(void *channel) {
         static auto *port = new hls::stream<T, Depth>;

@@ -69,7 +69,9 @@ pub fn describe(
                 (ArgumentKind::Global, 8, Interface::Memory(vec![bundle.to_owned()]))
             }
         };
-        arguments.push(Argument { name: parameter.name.clone(), type_name: parameter.type_name.clone(), kind, size });
+        let is_integer = kind == ArgumentKind::Scalar && layout.is_integer;
+        let (name, type_name) = (parameter.name.clone(), parameter.type_name.clone());
+        arguments.push(Argument { name, type_name, kind, size, is_integer });
         ports.push(port);
     }
 

@@ -144,14 +144,16 @@ fn c_exports(source: &Source, name: &str, parameters: &[Parameter]) -> String {
     for (index, parameter) in parameters.iter().enumerate() {
         let (alias, given) = (format!("kernway_type_{index}"), format!("kernway_arguments[{index}]"));
         if parameter.is_array || source.outermost(parameter.tokens.clone()).any(|at| source.at(at) == "*") {
-            rows += "{kernway_by_pointer, 8, 0}, ";
+            rows += "{kernway_by_pointer, 8, 0, 0}, ";
             values.push(given);
             continue;
         }
         text += &format!("typedef {} {alias}; ", parameter.type_name.trim_start_matches("register "));
-        // 5 is the class of pointers, which an array from a typedef becomes.
-        let is_pointer = format!("__builtin_classify_type(*({alias} *)0) == 5");
-        rows += &format!("{{{is_pointer} ? kernway_by_pointer : kernway_by_value, sizeof({alias}), 0}}, ");
+        // The classes of integers are below 5. That is the class of pointers, which an array from a typedef becomes.
+        let class = format!("__builtin_classify_type(*({alias} *)0)");
+        let is_pointer = format!("{class} == 5");
+        let passing = format!("{is_pointer} ? kernway_by_pointer : kernway_by_value");
+        rows += &format!("{{{passing}, sizeof({alias}), 0, {class} > 0 && {class} < 5}}, ");
         values.push(format!("__builtin_choose_expr({is_pointer}, {given}, *({alias} *){given})"));
     }
     text += &format!("{EXPORT} const struct kernway_parameter {}[] = {{{rows}{{0}}}}; ", library::table_name(name));

@@ -81,7 +81,7 @@ pub fn compile(compilation: &mut Compilation, sources: &[(&Path, Dialect)]) -> R
 
 fn preprocess(compilation: &mut Compilation, sources: &[(&Path, Dialect)]) -> Result<Source, Error> {
     let mut command = Command::new(&compilation.compiler);
-    command.args(["-xc", "-std=c99", "-undef", "-nostdinc", "-iquote", "."]);
+    command.args(["-xc", "-std=c99", "-undef", "-nostdinc", "-idirafter", "."]);
     command.args(PREDEFINED.iter().map(|define| format!("-D{define}")));
     let Some(((last, _), earlier)) = sources.split_last() else { return Ok(Source::new(String::new(), None)) };
     for (path, _) in earlier {
@@ -149,7 +149,8 @@ fn describe(program: &Program, function: &Function, library: Option<&[u8]>) -> R
             None => declared.bytes,
         };
         let (name, type_name) = (parameter.name.clone(), parameter.type_name.clone());
-        arguments.push(Argument { name, type_name, kind: declared.kind, size });
+        let is_integer = layouts.as_ref().map_or(declared.is_integer, |layouts| layouts[index].is_integer);
+        arguments.push(Argument { name, type_name, kind: declared.kind, size, is_integer });
         if matches!(declared.kind, ArgumentKind::Global | ArgumentKind::Constant) {
             // The second name is the one that `--max_memory_ports` gives.
             ports.push(Interface::Memory(vec!["gmem".to_owned(), format!("gmem{memories}")]));

@@ -12,6 +12,7 @@ pub struct Type {
     /// 0 for a struct, whose size the device's compiler decides.
     pub bytes: usize,
     pub is_vector: bool,
+    pub is_integer: bool,
     /// What to declare in its place, if standard OpenCL C forbids it as a kernel's parameter.
     pub stand_in: Option<&'static str>,
 }
@@ -87,5 +88,6 @@ fn built_in(word: &str) -> Option<Type> {
         "ptrdiff_t" | "intptr_t" => (8, Some("long")),
         _ => return None,
     };
-    Some(Type { kind: ArgumentKind::Scalar, bytes: bytes * lanes, is_vector: lanes > 1, stand_in })
+    let is_integer = lanes == 1 && !matches!(scalar, "half" | "float" | "double");
+    Some(Type { kind: ArgumentKind::Scalar, bytes: bytes * lanes, is_vector: lanes > 1, is_integer, stand_in })
 }

@@ -50,6 +50,8 @@ fn arguments_are_found_through_macros_typedefs_and_templates() {
         ("last", Scalar, 1),
     ];
     assert_eq!(found, expected);
+    let integers = arguments.iter().filter(|found| found.is_integer).map(|found| found.name.as_str());
+    assert_eq!(Vec::from_iter(integers), ["wide", "fixed", "level", "arg8", "last"]);
     assert_eq!(arguments[2].type_name, "ap_uint<(1<<7)>");
 
     let (mut out, mut cell) = ([0; 4], [0]);
@@ -67,6 +69,17 @@ fn arguments_are_found_through_macros_typedefs_and_templates() {
     ];
     Card::new(&container).run("mix_1", &mut values).unwrap();
     assert_eq!((out, cell), ([15, 77, 6, 3211], [9]));
+}
+
+#[test]
+fn integers_are_told_from_other_scalars_through_typedefs_in_every_language() {
+    let types = "typedef float data_t; typedef struct { int a; } map_t; typedef unsigned short count_t;";
+    for (file, start) in [("k.cpp", ""), ("k.c", ""), ("k.cl", "kernel")] {
+        let source = format!("{types} {start} void k(data_t real, map_t map, count_t count) {{}}");
+        let container = build(file, &source, &["k"]);
+        let integers = container.kernels[0].arguments.iter().map(|found| found.is_integer);
+        assert_eq!(Vec::from_iter(integers), [false, false, true], "{file}");
+    }
 }
 
 #[test]

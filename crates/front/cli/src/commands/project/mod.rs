@@ -61,7 +61,7 @@ pub fn project(command: ProjectCommand) -> Result<ExitCode> {
         ProjectCommand::Package(args) => hardware::build(&args, true)?,
         ProjectCommand::Run(args) => return run::run(args),
         ProjectCommand::Env(args) => return run::env(args),
-        ProjectCommand::Import(args) => match args.open_chosen()?.import()?.display() {
+        ProjectCommand::Import(args) => match args.import()?.display() {
             file if args.json => terminal::print_json(&json!({ "file": file.to_string() }))?,
             file => terminal::print(file)?,
         },
@@ -87,6 +87,14 @@ impl ProjectArgs {
             project.configurations = vec![project.configuration(self.config.as_deref())?.clone()];
         }
         Ok(project)
+    }
+
+    fn import(&self) -> Result<PathBuf> {
+        let mut project = self.open()?;
+        if let Some(name) = &self.config {
+            project.keep_only(name)?;
+        }
+        Ok(project.import()?)
     }
 }
 

@@ -5,7 +5,7 @@ use std::fs;
 use std::path::{self, Path, PathBuf};
 use std::process::{Command, ExitCode, ExitStatus};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use clap::Args;
 use kernway_project::{BUILD_FOLDER, Project, board_name};
 use kernway_toolchain::Toolchain;
@@ -19,6 +19,9 @@ use crate::trace::TraceOutputs;
 
 /// The device's name when nothing gives one.
 const UNNAMED_BOARD: &str = "xilinx_u200_gen3x16_xdma_2_202110_1";
+
+/// How many of the files that a program wrote are named.
+const MAX_LISTED: usize = 20;
 
 #[derive(Args)]
 pub struct RunArgs {
@@ -45,7 +48,7 @@ pub struct EnvArgs {
 
 #[derive(Args)]
 struct BoardArgs {
-    /// Where OpenCL C kernels run: opencl:N or HOST:PORT/opencl:N [default: the first OpenCL device]
+    /// Where OpenCL C kernels run: cpu, opencl:N or HOST:PORT/opencl:N [default: the first OpenCL device]
     #[arg(long, value_name = "D")]
     device: Option<OpenClDevice>,
     #[command(flatten)]
@@ -61,6 +64,10 @@ struct BoardArgs {
 }
 
 pub fn run(mut args: RunArgs) -> Result<ExitCode> {
+    ensure!(
+        !args.options.project.json,
+        "`project run` has no --json, as its output is the program's own\n`kernway project build --json` describes the build"
+    );
     // In `run --trace PATH`, the path is the project's.
     if let Some(named) = &mut args.board.trace
         && args.options.project.path.is_none()
@@ -88,10 +95,23 @@ pub fn run(mut args: RunArgs) -> Result<ExitCode> {
         launch::supervise(program)?
     };
     let results = start.results();
-    if !results.is_empty() {
-        terminal::note(format!("the program's files are in {}: {}", start.folder.display(), results.join(", ")));
+    if !results.files.is_empty() {
+        terminal::note(format!("the program's files are in {}: {}", start.folder.display(), list(&results.files)));
+    }
+    if !results.changed_copies.is_empty() {
+        let copies = list(&results.changed_copies);
+        terminal::note(format!(
+            "it wrote over its copy of {copies}; yours is unchanged, and the next run copies it again"
+        ));
     }
     Ok(launch::pass_on(status))
+}
+
+fn list(names: &[String]) -> String {
+    match names.split_at_checked(MAX_LISTED) {
+        Some((first, rest)) if !rest.is_empty() => format!("{} and {} more", first.join(", "), rest.len()),
+        _ => names.join(", "),
+    }
 }
 
 pub fn env(args: EnvArgs) -> Result<ExitCode> {

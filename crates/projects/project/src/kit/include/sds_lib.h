@@ -7,9 +7,17 @@
 #include <stdlib.h>
 #include <time.h>
 
+/* Under -std=c99 the system's headers hide these two functions, and CLOCK_MONOTONIC. */
+enum { kernway_sds_monotonic = 1 };
+struct kernway_sds_time {
+    long seconds, nanoseconds;
+};
+extern int kernway_sds_read_clock(int clock, struct kernway_sds_time *now) __asm__("clock_gettime");
+extern int kernway_sds_allocate(void **memory, size_t alignment, size_t size) __asm__("posix_memalign");
+
 static inline void *sds_alloc(size_t size) {
     void *memory = NULL;
-    return posix_memalign(&memory, 4096, size) == 0 ? memory : NULL;
+    return kernway_sds_allocate(&memory, 4096, size) == 0 ? memory : NULL;
 }
 static inline void *sds_alloc_cacheable(size_t size) { return sds_alloc(size); }
 static inline void *sds_alloc_non_cacheable(size_t size) { return sds_alloc(size); }
@@ -32,9 +40,9 @@ __attribute__((weak)) unsigned long long kernway_sds_counter_offset;
 
 static inline unsigned long long sds_clock_frequency(void) { return 1000000000ull; }
 static inline unsigned long long sds_clock_counter(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return now.tv_sec * sds_clock_frequency() + now.tv_nsec + kernway_sds_counter_offset;
+    struct kernway_sds_time now;
+    kernway_sds_read_clock(kernway_sds_monotonic, &now);
+    return now.seconds * sds_clock_frequency() + now.nanoseconds + kernway_sds_counter_offset;
 }
 static inline void sds_set_counter(unsigned long long value) {
     kernway_sds_counter_offset += value - sds_clock_counter();

@@ -7,19 +7,26 @@
 #ifdef __cplusplus
 namespace kernway {
 
+// In order of preference: an `ap_` type, what can be added to a pointer, and all else.
+template <class T> constexpr auto is_integer(T *value, int) -> decltype(void(value->to_uint64()), true) { return true; }
+template <class T> constexpr auto is_integer(T *value, long) -> decltype(void((char *)value + *value), true) {
+    return !__is_class(T);
+}
+template <class T> constexpr bool is_integer(T *, ...) { return __is_enum(T); }
+
 // hls_stream.h and hls_burst_maxi.h add their types.
 template <class T> struct parameter {
-    static constexpr kernway_parameter describe() { return {kernway_by_value, sizeof(T), 0}; }
+    static constexpr kernway_parameter describe() { return {kernway_by_value, sizeof(T), 0, is_integer((T *)0, 0)}; }
     template <int> static T &get(void *data) { return *static_cast<T *>(data); }
 };
 
 template <class T> struct parameter<T *> {
-    static constexpr kernway_parameter describe() { return {kernway_by_pointer, sizeof(T *), 0}; }
+    static constexpr kernway_parameter describe() { return {kernway_by_pointer, sizeof(T *), 0, 0}; }
     template <int> static T *get(void *data) { return (T *)data; }
 };
 
 template <class T> struct parameter<T &> {
-    static constexpr kernway_parameter describe() { return {kernway_by_reference, sizeof(T), 0}; }
+    static constexpr kernway_parameter describe() { return {kernway_by_reference, sizeof(T), 0, is_integer((T *)0, 0)}; }
     template <int> static T &get(void *data) { return *static_cast<T *>(data); }
 };
 

@@ -44,6 +44,7 @@ struct kernway_parameter {
     unsigned passing;
     unsigned bytes;         /* of the value, or of a stream's element */
     unsigned payload_bytes; /* of a stream's element without its side channels */
+    unsigned is_integer;
 };
 
 #endif
