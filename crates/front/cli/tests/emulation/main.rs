@@ -26,7 +26,13 @@ static BUILT: LazyLock<PathBuf> = LazyLock::new(|| {
     for entry in fs::read_dir("tests/emulation/fixtures").unwrap().map(Result::unwrap) {
         fs::copy(entry.path(), folder.join(entry.file_name())).unwrap();
     }
-    kernway_in(&folder, "project env -- make").succeeds();
+    // The folder of ap_int.h comes with an hls_stream.h that cannot join kernels, and must never be taken.
+    let decoys = folder.join("ap_types");
+    fs::create_dir(&decoys).unwrap();
+    for header in ["ap_int.h", "ap_fixed.h", "hls_stream.h"] {
+        fs::write(decoys.join(header), "#error this is not Kernway's header\n").unwrap();
+    }
+    kernway_in(&folder, "project env -- make").env("KERNWAY_HLS_INCLUDE", decoys).succeeds();
 
     let ours = Container::read(&fs::read(folder.join("mixed.xclbin")).unwrap()).unwrap();
     let mut vendors = Container { emulation: None, target: Target::Hardware, ..ours };

@@ -77,7 +77,8 @@ fn preprocess(compilation: &mut Compilation, path: &Path, dialect: Dialect) -> R
         let mut command = Command::new(&compilation.compiler);
         command.args(if dialect == Dialect::C { ["-xc", "-std=gnu11"] } else { ["-xc++", CPP_STANDARD] });
         command.args(["-fsigned-char", "-include"]).arg(ours.join(header));
-        command.arg("-I").arg(&ours).arg("-isystem").arg(&arbitrary_precision);
+        // Last of all, since it has an hls_stream.h too: `project env` makes ours a system folder, which voids the -I.
+        command.arg("-I").arg(&ours).arg("-idirafter").arg(&arbitrary_precision);
         compilation.preprocess(command, path, Some(&root))
     };
     let source = with_first("kernway/entry.h")?;
