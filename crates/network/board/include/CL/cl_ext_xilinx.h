@@ -3,6 +3,17 @@
 #define KERNWAY_CL_EXT_XILINX_H
 #pragma GCC system_header
 
+/* As the vendor's header does. Programs count on it for the C++ bindings' enqueueBarrier and its kin. */
+#ifndef CL_USE_DEPRECATED_OPENCL_1_0_APIS
+#define CL_USE_DEPRECATED_OPENCL_1_0_APIS
+#endif
+#ifndef CL_USE_DEPRECATED_OPENCL_1_1_APIS
+#define CL_USE_DEPRECATED_OPENCL_1_1_APIS
+#endif
+#ifndef CL_USE_DEPRECATED_OPENCL_1_2_APIS
+#define CL_USE_DEPRECATED_OPENCL_1_2_APIS
+#endif
+
 #include <CL/cl.h>
 #include <CL/cl_ext.h>
 
