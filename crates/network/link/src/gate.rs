@@ -155,7 +155,8 @@ pub fn accept(stream: TcpStream, admission: &Admission) -> Result<(Sender, Recei
     socket.give_up_after(CLIENT_ABSENCE);
     let secured = tls::secure(socket, Side::Node, agreement, Instant::now() + TLS_HANDSHAKE_TIME);
     let (channel, held) = secured.map_err(|cause| lost(peer, &cause))?.ok_or(Error::Impostor { peer: name(peer) })?;
-    sender::open(channel, held, Side::Node, agreement.version, name(peer), compression).map_err(|cause| lost(peer, &cause))
+    sender::open(channel, held, Side::Node, agreement.version, name(peer), compression)
+        .map_err(|cause| lost(peer, &cause))
 }
 
 fn name(peer: SocketAddr) -> String {

@@ -36,7 +36,8 @@ pub fn run(mut program: Command, options: &Options) -> Result<ExitStatus> {
     let mut link = options.link.options()?;
     let mut nodes = match &options.device {
         Some(device) => {
-            program.env("KERNWAY_BOARD_DEVICE", device.index.map_or("cpu".to_owned(), |index| index.to_string()));
+            program
+                .env("KERNWAY_BOARD_DEVICE", device.index.map_or("cpu".to_owned(), |index| format!("opencl:{index}")));
             device.node.iter().cloned().collect()
         }
         None => options.nodes.addresses()?,
@@ -45,6 +46,8 @@ pub fn run(mut program: Command, options: &Options) -> Result<ExitStatus> {
     let recording = Recording::start(&options.trace, &mut program)?;
     let private_node = nodes.is_empty().then(|| PrivateNode::start(link.key_file.as_deref())).transpose()?;
     if let Some(node) = &private_node {
+        // So that the board, if it finds no device, blames this machine and not a node that the user named.
+        program.env("KERNWAY_NODE_IS_PRIVATE", "1");
         nodes.push(node.address.parse()?);
         link.key_file = Some(node.key_file.clone());
     }

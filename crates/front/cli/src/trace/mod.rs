@@ -9,7 +9,8 @@ mod summary;
 mod text;
 mod timeline;
 
-use std::io::{self, BufWriter, Write};
+use std::fs::File;
+use std::io::{self, BufWriter, Read, Write};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -33,6 +34,9 @@ pub struct TraceOutputs {
 
 type Writer = fn(&Path, &Summary, &mut dyn Write) -> io::Result<()>;
 
+/// In an earlier output, a line within this many bytes of the start begins with its kind's mark.
+const MARKED_BYTES: u64 = 256;
+
 /// The records of one program and of all that it starts.
 pub struct Recording {
     folder: TempDir,
@@ -42,17 +46,19 @@ pub struct Recording {
 impl Recording {
     /// Has `program` traced if any output is named. One that cannot be written is refused now, not after a long run.
     pub fn start(outputs: &TraceOutputs, program: &mut Command) -> Result<Option<Recording>> {
-        let writers: [(_, Writer); 3] = [
-            (&outputs.timeline, timeline::write),
-            (&outputs.profile_summary, |_, summary, out| profile_summary::write(summary, out)),
-            (&outputs.report, report::write),
+        let kinds: [(_, _, Writer); 3] = [
+            (&outputs.timeline, timeline::MARK, timeline::write),
+            (&outputs.profile_summary, profile_summary::MARK, |_, summary, out| profile_summary::write(summary, out)),
+            (&outputs.report, report::MARK, report::write),
         ];
-        let outputs: Vec<_> = writers.into_iter().filter_map(|(path, writer)| Some((path.clone()?, writer))).collect();
+        let (mut outputs, mut taken) = (Vec::new(), Vec::new());
+        for (path, mark, writer) in kinds {
+            let Some(path) = path else { continue };
+            check_output(path, mark, &mut taken).with_context(|| format!("cannot write {}", path.display()))?;
+            outputs.push((path.clone(), writer));
+        }
         if outputs.is_empty() {
             return Ok(None);
-        }
-        for (path, _) in &outputs {
-            check_output(path, program).with_context(|| format!("cannot write {}", path.display()))?;
         }
         let folder = launch::private_folder("kernway-trace-")?;
         program.env(kernway_tracer::FOLDER_VARIABLE, folder.path());
@@ -80,20 +86,27 @@ impl Recording {
     }
 }
 
-fn check_output(path: &Path, program: &Command) -> Result<()> {
+/// `taken` has the files of the other outputs, and gains this one.
+fn check_output(path: &Path, mark: &str, taken: &mut Vec<PathBuf>) -> Result<()> {
     ensure!(!path.is_dir(), "it is a folder; name a file");
-    if let Ok(existing) = path.canonicalize() {
-        let is_program = Path::new(program.get_program()).canonicalize().is_ok_and(|program| program == existing);
-        ensure!(!is_program, "it is the program itself; name another file");
-        if !existing.is_file() {
-            return Ok(());
-        }
+    if path.is_file() {
+        let mut start = Vec::new();
+        File::open(path)?.take(MARKED_BYTES).read_to_end(&mut start)?;
+        ensure!(
+            start.is_empty() || String::from_utf8_lossy(&start).lines().any(|line| line.starts_with(mark)),
+            "it exists, and is not an earlier output of this kind; name another file, or remove this one"
+        );
     } else if path.exists() {
-        // A pipe, such as /dev/stdout, has no path of its own.
+        // A pipe or a device, such as /dev/stdout, loses nothing.
         return Ok(());
     }
     let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
-    tempfile::tempfile_in(folder).map(drop).map_err(|error| anyhow!("{}: {}", folder.display(), error.kind()))
+    ensure!(folder.is_dir(), "there is no folder {}; make it first", folder.display());
+    tempfile::tempfile_in(folder).map_err(|error| anyhow!("{}: {}", folder.display(), error.kind()))?;
+    let file = path.canonicalize().unwrap_or(folder.canonicalize()?.join(path.file_name().unwrap_or_default()));
+    ensure!(!taken.contains(&file), "two outputs have this path; give each its own");
+    taken.push(file);
+    Ok(())
 }
 
 fn detail_of<'a>(event: &'a TraceEvent, name: &str) -> Option<&'a str> {

@@ -13,6 +13,9 @@ use super::summary::{Summary, Totals, UNKNOWN, by_time, duration_ns};
 
 const TIMES: &str = "Total Time (ms),Minimum Time (ms),Average Time (ms),Maximum Time (ms)";
 
+/// Tells an earlier output, which may be replaced, from a file of the user's.
+pub const MARK: &str = "Profile Summary";
+
 pub fn write(summary: &Summary, out: &mut dyn Write) -> io::Result<()> {
     write_heading(summary, out)?;
     let named = |(name, totals): (&String, &Totals)| [vec![text(name)], count_and_times(totals)].concat();
@@ -30,7 +33,7 @@ fn write_heading(summary: &Summary, out: &mut dyn Write) -> io::Result<()> {
     let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
     let devices: Vec<_> = summary.devices.keys().map(String::as_str).collect();
     let lines = [
-        "Profile Summary".to_owned(),
+        MARK.to_owned(),
         format!("Msec since Epoch: {}", now.as_millis()),
         format!("Profiled application: {}", summary.programs()),
         format!("Target devices: {}", devices.join("; ")),

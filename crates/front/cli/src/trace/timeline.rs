@@ -12,9 +12,12 @@ use super::text::category;
 
 const VERSION: u32 = 1;
 
+/// Tells an earlier output, which may be replaced, from a file of the user's.
+pub const MARK: &str = r#"{"displayTimeUnit":"ns","otherData":"#;
+
 pub fn write(records: &Path, summary: &Summary, out: &mut dyn Write) -> io::Result<()> {
     let about = json!({ "format": "kernway-trace", "version": VERSION });
-    write!(out, "{{\"displayTimeUnit\":\"ns\",\"otherData\":{about},\"traceEvents\":[")?;
+    write!(out, "{MARK}{about},\"traceEvents\":[")?;
     let (mut lanes, mut separator) = (Lanes::default(), "\n");
     kernway_tracer::read(records, |process, event| {
         let row = lanes.place(process, &event);

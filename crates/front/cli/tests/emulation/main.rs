@@ -4,7 +4,7 @@
 mod node;
 #[path = "../../../../../tests/skip.rs"]
 mod skip;
-#[path = "../exec/workshop.rs"]
+#[path = "../support/workshop.rs"]
 #[allow(dead_code, reason = "these tests use a part")]
 mod workshop;
 

@@ -10,4 +10,5 @@ mod node;
 #[path = "../../../../../tests/skip.rs"]
 mod skip;
 mod trace;
+#[path = "../support/workshop.rs"]
 mod workshop;

@@ -209,3 +209,24 @@ fn a_program_without_opencl_gives_an_empty_timeline_and_a_bad_output_is_refused_
     }
     assert!(!workshop.path("ran").exists());
 }
+
+#[test]
+fn an_output_replaces_only_an_earlier_one_of_its_kind() {
+    let workshop = Workshop::new();
+    fs::write(workshop.path("k.h"), "#define K 3\n").unwrap();
+    fs::write(workshop.path("t.json"), "").unwrap();
+    for _ in 0..2 {
+        workshop.kernway("exec --trace t.json --report r.html --profile-summary s.csv true").succeeds();
+    }
+    for (outputs, cause) in [
+        ("--trace k.h", "not an earlier output"),
+        ("--profile-summary k.h", "not an earlier output"),
+        ("--report t.json", "not an earlier output"),
+        ("--trace same --report ./same", "two outputs"),
+        ("--report absent/r.html", "no folder absent"),
+    ] {
+        assert_mentions(&workshop.kernway(&format!("exec {outputs} touch ran")).exits_with(1).err, &[cause]);
+    }
+    assert_eq!(workshop.read("k.h"), "#define K 3\n");
+    assert!(!workshop.path("ran").exists());
+}

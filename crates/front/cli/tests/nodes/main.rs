@@ -18,5 +18,5 @@ mod starting;
 mod strangers;
 mod tickets;
 #[allow(dead_code, reason = "these tests use a part")]
-#[path = "../exec/workshop.rs"]
+#[path = "../support/workshop.rs"]
 mod workshop;

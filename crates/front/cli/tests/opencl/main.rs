@@ -12,7 +12,7 @@ mod skip;
 mod tap;
 mod vendors;
 #[allow(dead_code, reason = "each test crate uses a part")]
-#[path = "../exec/workshop.rs"]
+#[path = "../support/workshop.rs"]
 mod workshop;
 
 use workshop::{Run, Workshop};

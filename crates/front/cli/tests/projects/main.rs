@@ -12,6 +12,6 @@ mod running;
 #[path = "../../../../../tests/skip.rs"]
 mod skip;
 #[allow(dead_code, reason = "each test crate uses a part")]
-#[path = "../exec/workshop.rs"]
+#[path = "../support/workshop.rs"]
 mod workshop;
 mod workspace;

@@ -121,3 +121,11 @@ fn the_option_a_setting_or_an_ini_file_gives_a_trace() {
     workspace.edit("scale/project.sdx", "insertapm=\"false\"", "insertapm=\"true\"");
     assert!(is_traced("project run scale"));
 }
+
+#[test]
+fn a_kernel_that_crashes_its_node_is_named_as_the_likely_cause() {
+    let Some(workspace) = Workspace::with_opencl() else { return };
+    workspace.edit("scale/src/scale.cl", "out[i] =", "out[(long)i << 40] =");
+    let printed = workspace.kernway("project run scale").output().unwrap().stderr;
+    assert_mentions(&String::from_utf8_lossy(&printed), &["run kernel scale", "a crash of this kernel"]);
+}

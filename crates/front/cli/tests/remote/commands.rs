@@ -75,7 +75,8 @@ fn devices_lists_each_node_and_warns_of_one_that_is_down() {
     }
     let table = client(&sandbox, &node, "devices --nodes NODE").succeeds().out;
     assert_mentions(&table, &[&format!("\n{}/cpu ", node.address), "load 0"]);
-    client(&sandbox, &node, &format!("devices --nodes {dead}")).fails_saying(&[&dead, "none of the nodes could be used"]);
+    client(&sandbox, &node, &format!("devices --nodes {dead}"))
+        .fails_saying(&[&dead, "none of the nodes could be used"]);
 }
 
 #[test]

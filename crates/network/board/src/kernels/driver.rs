@@ -50,8 +50,12 @@ fn driver() -> &'static dyn Calls {
 fn check(what: &str, code: cl_int) -> Result {
     match code {
         CL_SUCCESS => Ok(()),
-        _ => Err(complain(code, format!("the OpenCL device behind the board could not {what} (error {code})"))),
+        _ => Err(complain(code, failure(what, code))),
     }
+}
+
+fn failure(what: &str, code: cl_int) -> String {
+    format!("the OpenCL device behind the board could not {what} (error {code})")
 }
 
 struct Session {
@@ -92,14 +96,20 @@ impl Session {
             devices
         };
         let index = std::env::var("KERNWAY_BOARD_DEVICE").unwrap_or_else(|_| "0".into());
-        let chosen = match index.trim() {
+        let chosen = match index.trim().trim_start_matches("opencl:") {
             "cpu" => devices.iter().find(|&&device| is_cpu(device)).or(devices.first()),
             number => number.parse().ok().and_then(|index: usize| devices.get(index)),
         };
         chosen.copied().ok_or_else(|| {
             let remedy = match count {
-                0 => "`kernway doctor` names the package that brings one".into(),
-                _ => format!("KERNWAY_BOARD_DEVICE is {index:?}, but must be cpu or a number below {count}"),
+                0 if std::env::var_os("KERNWAY_NODE_IS_PRIVATE").is_some() => {
+                    "`kernway doctor` names the package that brings one".into()
+                }
+                0 => "no node offers one; check those named with --nodes, --device or KERNWAY_NODES".into(),
+                _ => {
+                    let choices: Vec<_> = (0..count).map(|index| format!("opencl:{index}")).collect();
+                    format!("there is no device {index:?}; choose one of cpu, {}", choices.join(", "))
+                }
             };
             complain(
                 CL_DEVICE_NOT_AVAILABLE,
@@ -243,7 +253,12 @@ fn launch(session: &Session, kernel: &Owned, what: &str, shape: &Shape) -> Resul
         event
     })?;
     // SAFETY: there is one event.
-    check(what, unsafe { driver().clWaitForEvents(1, &event.raw()) })?;
+    let code = unsafe { driver().clWaitForEvents(1, &event.raw()) };
+    if code != CL_SUCCESS {
+        // A kernel that has overwritten its worker's heap leaves the worker unable to report the crash.
+        let hint = "if its node was lost, a crash of this kernel is the likely cause; check its indices and sizes";
+        return Err(complain(code, format!("{}\n  {hint}", failure(what, code))));
+    }
     let [start, end] = [CL_PROFILING_COMMAND_START, CL_PROFILING_COMMAND_END].map(|moment| {
         let mut time = 0_u64;
         // SAFETY: there is room for the time.

@@ -87,7 +87,11 @@ impl Library {
         let outcome = with_message(|message| unsafe { (self.run)(&launch, message, MESSAGE_BYTES) });
         let duration = start.elapsed();
         drop(loans);
-        outcome.map(|()| duration).map_err(|message| complain(CL_OUT_OF_RESOURCES, format!("{unit}: {message}")))
+        outcome.map(|()| duration).map_err(|message| {
+            // The library names the process that failed, which may be the unit itself.
+            let prefix = format!("{unit}: ");
+            complain(CL_OUT_OF_RESOURCES, format!("{prefix}{}", message.strip_prefix(&prefix).unwrap_or(&message)))
+        })
     }
 }
 

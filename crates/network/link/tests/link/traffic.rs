@@ -80,7 +80,9 @@ fn a_message_overtakes_a_stream_and_unread_chunks_are_skipped() {
 #[test]
 fn auto_compresses_for_a_slow_link_only_what_shrinks() {
     const SIZE: usize = 12 << 20;
-    for (data, piece, shrinks) in [(sparse(SIZE), SIZE, true), (sparse(SIZE), 100_000, true), (noise(SIZE), SIZE, false)] {
+    for (data, piece, shrinks) in
+        [(sparse(SIZE), SIZE, true), (sparse(SIZE), 100_000, true), (noise(SIZE), SIZE, false)]
+    {
         let ((sender, _), (_, mut receiver)) = pair(false, Compression::Auto);
         thread::scope(|scope| {
             let send = |(bytes, offset)| sender.stream(1, offset, bytes).unwrap();

@@ -109,7 +109,8 @@ impl Cache {
             let (path, Ok(metadata)) = (file.path(), file.metadata()) else { continue };
             // A new, empty one may be about to be locked.
             let is_old = || metadata.modified().is_ok_and(|time| time.elapsed().is_ok_and(|age| age.as_secs() >= 60));
-            let is_abandoned = || (metadata.len() > 0 || is_old()) && File::open(&path).is_ok_and(|file| file.try_lock().is_ok());
+            let is_abandoned =
+                || (metadata.len() > 0 || is_old()) && File::open(&path).is_ok_and(|file| file.try_lock().is_ok());
             match path.extension().and_then(|extension| extension.to_str()) {
                 Some(ENTRY) => entries.push((metadata, path)),
                 Some(PARTIAL) if is_abandoned() => {

@@ -47,13 +47,18 @@ impl Devices {
         let (mut platforms, mut devices) = (Vec::new(), Vec::new());
         // SAFETY: `list` passes an array with the room that it states.
         let found = list(null_mut(), |room, found, count| unsafe { cl.clGetPlatformIDs(room, found, count) });
+        let mut passed_over = Vec::new();
         for platform in found.unwrap_or_default() {
             // SAFETY: the platform is the driver's, and `query_each` passes the room that it states.
             let info = query_each(CL_PLATFORM_PROFILE..=CL_PLATFORM_EXTENSIONS, |name, room, value, size| unsafe {
                 cl.clGetPlatformInfo(platform, name, room, value, size)
             });
             let name = info.text(CL_PLATFORM_NAME).to_lowercase();
-            if name == "kernway" || filter.is_some_and(|filter| !name.contains(&filter.to_lowercase())) {
+            if name == "kernway" {
+                continue;
+            }
+            if filter.is_some_and(|filter| !name.contains(&filter.to_lowercase())) {
+                passed_over.push(info.text(CL_PLATFORM_NAME).to_string());
                 continue;
             }
             // SAFETY: as above.
@@ -63,6 +68,9 @@ impl Devices {
             let (found, version) = (found.unwrap_or_default(), info.version(CL_PLATFORM_VERSION));
             devices.extend(found.iter().map(|&raw| Some(Device::new(cl, Raw(raw), Raw(platform), version, None))));
             platforms.push((info, found.len()));
+        }
+        if let Some(filter) = filter.filter(|_| platforms.is_empty()) {
+            tracing::warn!("no OpenCL platform's name contains {filter:?}, so none is offered; found {passed_over:?}");
         }
         Devices { cl, platforms, devices: Mutex::new(devices) }
     }

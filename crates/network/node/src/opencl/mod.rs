@@ -35,6 +35,13 @@ const WATCH_TIME: Duration = Duration::from_micros(150);
 /// While messages keep coming, commands are started and reported after every so many.
 const MESSAGES_IN_A_ROW: u32 = 256;
 
+/// Logs a warning if `filter` leaves no platform. It loads the drivers, so only a worker may call it.
+pub fn check_platform_filter(filter: &str) {
+    if let Ok(cl) = Native::open(LOADER.as_ref()) {
+        device::Devices::find(Box::leak(Box::new(cl)), Some(filter));
+    }
+}
+
 /// Serves one client until its link closes. The process ends when this returns.
 pub fn serve(sender: Sender, mut receiver: Receiver, worker: &Worker) -> crate::Outcome {
     let cl = Native::open(LOADER.as_ref())

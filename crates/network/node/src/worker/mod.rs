@@ -45,7 +45,7 @@ pub fn run_worker() -> io::Result<Infallible> {
     let _ = fs::write("/proc/self/comm", "kernway-worker");
     let _ = fs::write("/proc/self/oom_score_adj", "500");
     let crashes = Crashes::catch()?;
-    let warming = setup.warm_up.then(|| warm_up_if_idle(&control)).flatten();
+    let warming = setup.warm_up.then(|| warm_up_if_idle(&control, setup.settings.platform.clone())).flatten();
 
     // Anything else means that the parent has gone.
     let Ok((ToWorker::Client(admission), Some(socket))) = control.receive() else { signal_hook::low_level::exit(0) };
@@ -80,13 +80,16 @@ fn empty_standard_input() -> io::Result<()> {
 }
 
 /// Starts the devices' drivers, which takes from tens of milliseconds to seconds. No context is made.
-fn warm_up_if_idle(control: &Control) -> Option<JoinHandle<()>> {
+fn warm_up_if_idle(control: &Control, platform_filter: Option<String>) -> Option<JoinHandle<()>> {
     let mut sources = [PollFd::new(control, PollFlags::IN)];
     wait_for(&mut sources, Some(Instant::now() + IDLE_BEFORE_WARMING));
-    let load_drivers = || {
+    let load_drivers = move || {
         // A missing driver is reported to the client that asks for it.
         let _ = kernway_drivers::cuda::list();
         let _ = kernway_drivers::opencl::list();
+        if let Some(filter) = &platform_filter {
+            opencl::check_platform_filter(filter);
+        }
     };
     sources[0].revents().is_empty().then(|| thread::Builder::new().spawn(load_drivers).ok())?
 }

@@ -125,8 +125,12 @@ impl<'a> Context<'a> {
     }
 
     fn note_absences(&self, build: &mut HardwareBuild) {
-        let Some(tool) = &self.tool else { return };
         let absence = self.platform.absence();
+        let Some(tool) = &self.tool else {
+            // The build can do without, but the user may have mistyped the name.
+            build.plan.warnings.extend(absence.filter(|_| self.options.platform.is_some()));
+            return;
+        };
         if tool.program.is_some() {
             // The tool has places of its own to look in.
             build.plan.warnings.extend(absence);

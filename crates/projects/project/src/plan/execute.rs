@@ -72,7 +72,7 @@ impl Plan {
                     Some(Event::Ended(step, result)) => {
                         running -= 1;
                         unbuilt.remove(&step.output);
-                        let failure = |cause| step.place.error(format!("cannot {}\n{cause}", step.title));
+                        let failure = |cause| failure_of(step, &cause);
                         outcome = outcome.and(result.map_err(failure));
                     }
                     None => return outcome,
@@ -149,4 +149,11 @@ impl Worker<'_> {
         let inputs = stamp::prerequisites(&String::from_utf8_lossy(&rule.unwrap_or_default()));
         Ok(Report { inputs: inputs.iter().map(|input| self.folder.join(input)).collect(), messages })
     }
+}
+
+fn failure_of(step: &Step, cause: &Error) -> Error {
+    let cause = cause.to_string();
+    // The toolchain's own heading says the same as the step's title.
+    let details = cause.split_once('\n').filter(|(heading, _)| heading.starts_with("cannot compile "));
+    step.place.error(format!("cannot {}\n{}", step.title, details.map_or(&*cause, |(_, details)| details)))
 }

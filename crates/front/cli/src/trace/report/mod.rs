@@ -13,6 +13,9 @@ use super::text::{DIRECTIONS, bytes, category, counted, meaning, time};
 const STYLE: &str = include_str!("style.css");
 const SCRIPT: &str = include_str!("timeline.js");
 
+/// Tells an earlier output, which may be replaced, from a file of the user's.
+pub const MARK: &str = r#"<meta name="generator" content="Kernway"#;
+
 pub fn write(records: &Path, summary: &Summary, out: &mut dyn Write) -> io::Result<()> {
     let programs = escaped(&summary.programs());
     let title = if programs.is_empty() { "No OpenCL call was made".into() } else { format!("Trace of {programs}") };
@@ -24,7 +27,7 @@ pub fn write(records: &Path, summary: &Summary, out: &mut dyn Write) -> io::Resu
         out,
         "<!doctype html>\n<html lang=\"en\">\n<meta charset=\"utf-8\">\n\
          <meta name=\"viewport\" content=\"width=device-width, initial-scale=1\">\n\
-         <meta name=\"generator\" content=\"Kernway {version}\">\n<title>{title}</title>\n<style>\n{STYLE}</style>\n\
+         {MARK} {version}\">\n<title>{title}</title>\n<style>\n{STYLE}</style>\n\
          <h1>{title}</h1>\n<p class=\"quiet\">{devices}</p>\n",
         version = env!("CARGO_PKG_VERSION"),
     )?;
