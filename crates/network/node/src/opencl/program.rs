@@ -144,16 +144,28 @@ impl Program {
         if let Some(source) = source.filter(|source| *source != self.text().source) {
             *lock(&self.current) = Arc::new(Text::from_source(&self.context, source)?);
         }
-        let mut options = mirror.options(build.options.as_deref().unwrap_or_default());
-        if self.context.version >= (1, 2) && !self.is_built_in {
-            // In front, where an option that lacks its value cannot swallow it.
-            options = [DESCRIBE_ARGUMENTS, &options].concat();
+        let options = mirror.options(build.options.as_deref().unwrap_or_default());
+        let describes = self.context.version >= (1, 2) && !self.is_built_in;
+        // In front, where an option that lacks its value cannot swallow it.
+        let ours = if describes { DESCRIBE_ARGUMENTS } else { &[] };
+        let mut code = self.run_compiler(build, devices, &mirror, &[ours, &options].concat())?;
+        // NVIDIA's compiler fails with our option if a kernel has no arguments. Their kinds can be found without it.
+        if describes && [CL_BUILD_PROGRAM_FAILURE, CL_COMPILE_PROGRAM_FAILURE].contains(&code) {
+            code = self.run_compiler(build, devices, &mirror, &options)?;
         }
-        let options = c_string(&options);
+        let mut outcome = self.outcome(devices, code == CL_SUCCESS && build.compile_with.is_none());
+        for log in outcome.devices.iter_mut().filter_map(|info| info.get_mut(&CL_PROGRAM_BUILD_LOG)) {
+            *log = mirror.as_the_user_wrote(log).into();
+        }
+        Ok(Answer::Built { code, outcome })
+    }
+
+    fn run_compiler(&self, build: &Build, devices: &[Arc<Device>], mirror: &Mirror, options: &[u8]) -> Result<cl_int> {
+        let options = c_string(options);
         let options = if options.is_empty() { null() } else { options.as_ptr() };
         let (cl, text, list) = (self.context.cl, self.text(), handles(devices));
         let count = list.len() as cl_uint;
-        let code = match &build.compile_with {
+        Ok(match &build.compile_with {
             // SAFETY: the program and the devices are alive, and the options end.
             None => unsafe { cl.clBuildProgram(text.raw.0, count, list.as_ptr(), options, None, null_mut()) },
             Some(_) if self.context.version < (1, 2) => CL_COMPILER_NOT_AVAILABLE,
@@ -179,12 +191,7 @@ impl Program {
                     )
                 }
             }
-        };
-        let mut outcome = self.outcome(devices, code == CL_SUCCESS && build.compile_with.is_none());
-        for log in outcome.devices.iter_mut().filter_map(|info| info.get_mut(&CL_PROGRAM_BUILD_LOG)) {
-            *log = mirror.as_the_user_wrote(log).into();
-        }
-        Ok(Answer::Built { code, outcome })
+        })
     }
 
     /// A link that fails may still give a program, which holds the log.
