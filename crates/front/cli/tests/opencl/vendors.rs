@@ -35,3 +35,10 @@ fn il_and_sub_groups_work_where_the_driver_has_them() {
     let Some(workshop) = Workshop::with("new_drivers") else { return };
     workshop.exec_on(&[node_with_mock(&workshop, "300").start()], "-- ./new_drivers").succeeds();
 }
+
+#[test]
+fn a_build_that_fails_only_for_our_own_option_is_made_without_it() {
+    let Some(workshop) = Workshop::with("new_drivers") else { return };
+    let node = node_with_mock(&workshop, "300").env("MOCK_FAILS_WITH_ARGUMENT_INFO", "1").start();
+    workshop.exec_on(&[node], "-- ./new_drivers").succeeds();
+}

@@ -55,7 +55,9 @@ static cl_context create_context(const cl_context_properties *properties, cl_uin
 
 static cl_int build(cl_program program, cl_uint count, const cl_device_id *devices, const char *options,
                     void (*notify)(cl_program, void *), void *data) {
-    if (VERSION == 110 && options && strstr(options, "-cl-kernel-arg-info")) return CL_INVALID_BUILD_OPTIONS;
+    int wants_info = options && strstr(options, "-cl-kernel-arg-info");
+    if (VERSION == 110 && wants_info) return CL_INVALID_BUILD_OPTIONS;
+    if (getenv("MOCK_FAILS_WITH_ARGUMENT_INFO") && wants_info) return CL_BUILD_PROGRAM_FAILURE;
     return real.clBuildProgram(program, count, devices, options, notify, data);
 }
 
