@@ -25,7 +25,8 @@ pub fn install() {
     let missing = PACKAGES.iter().filter(|(_, file)| !Path::new(file).exists());
     let missing: Vec<_> = missing.map(|(package, _)| *package).collect();
     let can_install = is_root() && succeeds("apt-get", &["--version"]);
-    if !missing.is_empty() && !(can_install && apt_install(&missing).is_ok()) {
+    let is_ready = missing.is_empty() || (can_install && apt_install(&missing).is_ok());
+    if !is_ready {
         eprintln!("warning: some tests will be skipped without these packages: {}", missing.join(" "));
     }
 }
