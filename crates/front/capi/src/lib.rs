@@ -1,0 +1,1 @@
+//! The small runtime: a C API that loads and runs CPU modules.

@@ -1,0 +1,1 @@
+//! The driver for Vulkan and Metal devices, through wgpu.
