@@ -12,11 +12,12 @@ pub enum Library {
     Cudnn,
     Blas,
     Xnnpack,
+    Mps,
 }
 
 impl Library {
     /// Of two that can take an operator, the first gets it.
-    pub const ALL: [Library; 4] = [Library::Cublas, Library::Cudnn, Library::Xnnpack, Library::Blas];
+    pub const ALL: [Library; 5] = [Library::Cublas, Library::Cudnn, Library::Mps, Library::Xnnpack, Library::Blas];
 
     /// The name that `--libs` takes.
     pub fn name(self) -> &'static str {
@@ -25,6 +26,7 @@ impl Library {
             Library::Cudnn => "cudnn",
             Library::Blas => "blas",
             Library::Xnnpack => "xnnpack",
+            Library::Mps => "mps",
         }
     }
 
@@ -33,6 +35,7 @@ impl Library {
         match self {
             Library::Cublas | Library::Cudnn => (!matches!(isa, Isa::Gpu(GpuLevel::Cuda(_)))).then_some("CUDA"),
             Library::Blas | Library::Xnnpack => (!matches!(isa, Isa::Cpu(_))).then_some("a CPU"),
+            Library::Mps => (isa != Isa::Gpu(GpuLevel::Wgpu)).then_some("wgpu on Metal"),
         }
     }
 }

@@ -123,6 +123,8 @@ pub enum GpuLevel {
     /// A compute capability: 90 is 9.0.
     Cuda(u32),
     OpenCl,
+    /// WGSL, for Vulkan and Metal.
+    Wgpu,
 }
 
 impl GpuLevel {
@@ -140,6 +142,7 @@ impl fmt::Display for GpuLevel {
         match self {
             GpuLevel::Cuda(capability) => f.pad(&format!("cuda:sm_{capability}")),
             GpuLevel::OpenCl => f.pad("opencl"),
+            GpuLevel::Wgpu => f.pad("wgpu"),
         }
     }
 }
@@ -156,7 +159,7 @@ impl Isa {
     pub fn parse(name: &str) -> Option<Isa> {
         let capability = name.strip_prefix("cuda:sm_").and_then(|digits| digits.parse().ok());
         let cuda = capability.filter(|capability| (GpuLevel::OLDEST_CUDA..1000).contains(capability));
-        let gpus = cuda.map(GpuLevel::Cuda).into_iter().chain([GpuLevel::OpenCl]).map(Isa::Gpu);
+        let gpus = cuda.map(GpuLevel::Cuda).into_iter().chain([GpuLevel::OpenCl, GpuLevel::Wgpu]).map(Isa::Gpu);
         gpus.chain(CpuLevel::ALL.map(Isa::Cpu)).find(|isa| isa.to_string() == name)
     }
 }

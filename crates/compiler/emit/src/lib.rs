@@ -78,7 +78,7 @@ pub fn gpu_kernel(kernel: &Kernel, level: GpuLevel, symbols: usize) -> Result<Gp
     let source = print_source(kernel, level, symbols)?;
     let image = match level {
         GpuLevel::Cuda(capability) => Nvrtc::get()?.compile(kernel, &source, capability, nvrtc::Output::Cubin)?,
-        GpuLevel::OpenCl => source.into_bytes(),
+        GpuLevel::OpenCl | GpuLevel::Wgpu => source.into_bytes(),
     };
     let grid = kernel.call.as_ref().map(|call| call.grid.clone());
     let starts_early = c_family::starts_early(level) && grid.is_none();

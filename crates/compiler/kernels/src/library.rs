@@ -17,7 +17,7 @@ type Laid = Option<(Operation, [NodeId; 2])>;
 fn takes(library: Library, graph: &Graph, node: NodeId) -> bool {
     let weights = || graph.as_constant(graph[node].inputs[1]);
     match (library, &graph[node].op) {
-        (Library::Cublas | Library::Blas, Op::MatMul) | (Library::Cudnn, Op::Conv { .. }) => true,
+        (Library::Cublas | Library::Blas | Library::Mps, Op::MatMul) | (Library::Cudnn, Op::Conv { .. }) => true,
         (Library::Blas, Op::Conv { groups, .. }) => *groups == 1,
         // It packs the weights, once.
         (Library::Xnnpack, Op::MatMul) => {
@@ -31,7 +31,7 @@ fn takes(library: Library, graph: &Graph, node: NodeId) -> bool {
 /// `f32` wherever the library can write it.
 fn result_type(library: Library, operands: DType) -> DType {
     match library {
-        Library::Cublas | Library::Blas | Library::Xnnpack => DType::F32,
+        Library::Cublas | Library::Blas | Library::Xnnpack | Library::Mps => DType::F32,
         Library::Cudnn => operands,
     }
 }

@@ -62,7 +62,7 @@ pub enum Stage {
     Kir,
     Llvm,
     Asm,
-    /// CUDA or OpenCL C.
+    /// CUDA, OpenCL C or WGSL.
     Source,
     Ptx,
 }
@@ -133,6 +133,7 @@ pub fn emit(graph: Graph, target: &Target, stage: Stage) -> Result<String, Error
         (_, Isa::Cpu(_)) => Err(Error::NoSuchStage { kind: "a CPU", stages: "`llvm` or `asm`" }),
         (_, Isa::Gpu(GpuLevel::Cuda(_))) => Err(Error::NoSuchStage { kind: "CUDA", stages: "`source` or `ptx`" }),
         (_, Isa::Gpu(GpuLevel::OpenCl)) => Err(Error::NoSuchStage { kind: "OpenCL", stages: "`source`" }),
+        (_, Isa::Gpu(GpuLevel::Wgpu)) => Err(Error::NoSuchStage { kind: "wgpu", stages: "`source`" }),
     }
 }
 

@@ -21,6 +21,12 @@ pub enum Device {
     Cuda(usize),
     /// `opencl:0` and so on: an OpenCL device, counted across all platforms.
     OpenCl(usize),
+    /// `wgpu:0` and so on: a Vulkan or Metal adapter, with GPUs before those that run on the processor.
+    Wgpu(usize),
+    /// `vulkan:0` and so on: such an adapter, if it is Vulkan's.
+    Vulkan(usize),
+    /// `metal:0` and so on: such an adapter, if it is Metal's.
+    Metal(usize),
     /// `HOST:PORT/cuda:0` and so on: a device of another machine. [`Node::device`] makes one too.
     Remote(RemoteDevice),
 }
@@ -45,6 +51,8 @@ pub enum DeviceKind {
     Cuda,
     /// `opencl`
     OpenCl,
+    /// `wgpu`: Vulkan and Metal
+    Wgpu,
 }
 
 /// What a device is.
@@ -79,7 +87,7 @@ pub enum Limits {
         /// One core's second cache.
         l2_bytes: usize,
     },
-    /// Of a CUDA or OpenCL device.
+    /// Of any other device.
     #[non_exhaustive]
     Gpu {
         /// Multiprocessors, or compute units.
@@ -98,6 +106,7 @@ impl Device {
             DeviceId::Cpu => DeviceKind::Cpu,
             DeviceId::Cuda(_) => DeviceKind::Cuda,
             DeviceId::OpenCl(_) => DeviceKind::OpenCl,
+            DeviceId::Wgpu(_) | DeviceId::Vulkan(_) | DeviceId::Metal(_) => DeviceKind::Wgpu,
         }
     }
 
@@ -121,6 +130,9 @@ impl Device {
             Device::Cpu => DeviceId::Cpu,
             Device::Cuda(index) => DeviceId::Cuda(index),
             Device::OpenCl(index) => DeviceId::OpenCl(index),
+            Device::Wgpu(index) => DeviceId::Wgpu(index),
+            Device::Vulkan(index) => DeviceId::Vulkan(index),
+            Device::Metal(index) => DeviceId::Metal(index),
             Device::Remote(ref remote) => remote.inner.id(),
         }
     }
@@ -130,6 +142,9 @@ impl Device {
             DeviceId::Cpu => Device::Cpu,
             DeviceId::Cuda(index) => Device::Cuda(index),
             DeviceId::OpenCl(index) => Device::OpenCl(index),
+            DeviceId::Wgpu(index) => Device::Wgpu(index),
+            DeviceId::Vulkan(index) => Device::Vulkan(index),
+            DeviceId::Metal(index) => Device::Metal(index),
         }
     }
 }
@@ -147,7 +162,8 @@ impl FromStr for Device {
     type Err = Error;
 
     fn from_str(name: &str) -> Result<Device> {
-        const CHOICES: &str = "cpu, cuda:N or opencl:N, where N counts from 0, or one of these after HOST[:PORT]/";
+        const CHOICES: &str = "cpu, cuda:N, opencl:N, wgpu:N, vulkan:N or metal:N, where N counts from 0, \
+                               or one of these after HOST[:PORT]/";
         let (node, local) = name.split_once('/').map_or((None, name), |(node, local)| (Some(node), local));
         if node == Some("any") {
             let refusal = format!("{name:?} is not one device; a `Pool` chooses one, and any:PORT names a host");
@@ -157,6 +173,9 @@ impl FromStr for Device {
             None if local == "cpu" => Device::Cpu,
             Some(("cuda", Ok(index))) => Device::Cuda(index),
             Some(("opencl", Ok(index))) => Device::OpenCl(index),
+            Some(("wgpu", Ok(index))) => Device::Wgpu(index),
+            Some(("vulkan", Ok(index))) => Device::Vulkan(index),
+            Some(("metal", Ok(index))) => Device::Metal(index),
             _ => return Err(unknown("device", name, CHOICES)),
         };
         match node {
@@ -194,7 +213,7 @@ impl Hash for RemoteDevice {
 
 impl DeviceKind {
     /// Every kind that this version has a driver for.
-    pub const ALL: &[DeviceKind] = &[DeviceKind::Cpu, DeviceKind::Cuda, DeviceKind::OpenCl];
+    pub const ALL: &[DeviceKind] = &[DeviceKind::Cpu, DeviceKind::Cuda, DeviceKind::OpenCl, DeviceKind::Wgpu];
 
     /// This machine's devices of this kind. It fails, with the remedy, if their driver is missing.
     pub fn devices(self) -> Result<Vec<DeviceInfo>> {
@@ -207,6 +226,7 @@ impl DeviceKind {
             DeviceKind::Cpu => Kind::Cpu,
             DeviceKind::Cuda => Kind::Cuda,
             DeviceKind::OpenCl => Kind::OpenCl,
+            DeviceKind::Wgpu => Kind::Wgpu,
         }
     }
 }

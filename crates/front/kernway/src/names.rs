@@ -35,6 +35,8 @@ pub enum Target {
     Cuda(u32),
     /// `opencl`: OpenCL C, which the device's driver compiles as the module loads.
     OpenCl,
+    /// `wgpu`: WGSL, which is translated for Vulkan or Metal as the module loads.
+    Wgpu,
 }
 
 /// How tensors and modules are compressed on their way to and from a node.
@@ -82,6 +84,8 @@ pub enum Library {
     Blas,
     /// `xnnpack`, or `nnpack`: convolutions and products with constant weights, on a CPU.
     Xnnpack,
+    /// `mps`: matrix products by Metal Performance Shaders, on a Mac's GPU.
+    Mps,
 }
 
 /// A point at which the compiler's state can be printed. The text is for reading, and changes between releases.
@@ -102,7 +106,7 @@ pub enum Stage {
     Llvm,
     /// `asm`: each CPU kernel in assembly.
     Asm,
-    /// `source`: each GPU kernel in CUDA or OpenCL C.
+    /// `source`: each GPU kernel in CUDA, OpenCL C or WGSL.
     Source,
     /// `ptx`: each CUDA kernel in PTX.
     Ptx,
@@ -131,9 +135,12 @@ macro_rules! named {
     };
 }
 
-named!(DeviceKind, "kind of device", Cpu = "cpu", Cuda = "cuda", OpenCl = "opencl");
+named!(DeviceKind, "kind of device", Cpu = "cpu", Cuda = "cuda", OpenCl = "opencl", Wgpu = "wgpu" | "vulkan" | "metal");
 named!(Compression, "compression", Auto = "auto", Off = "off", Lz4 = "lz4", Ibm842 = "842");
-named!(Library, "library", Cublas = "cublas", Cudnn = "cudnn", Blas = "blas" | "cblas", Xnnpack = "xnnpack" | "nnpack");
+named! {
+    Library, "library",
+    Cublas = "cublas", Cudnn = "cudnn", Blas = "blas" | "cblas", Xnnpack = "xnnpack" | "nnpack", Mps = "mps"
+}
 named!(Precision, "precision", F32 = "f32", Tf32 = "tf32", F16 = "f16", Bf16 = "bf16");
 named! {
     Stage, "stage",
@@ -181,6 +188,7 @@ impl Target {
             Isa::Cpu(CpuLevel::Aarch64Dot) => Target::Aarch64Dot,
             Isa::Gpu(GpuLevel::Cuda(capability)) => Target::Cuda(capability),
             Isa::Gpu(GpuLevel::OpenCl) => Target::OpenCl,
+            Isa::Gpu(GpuLevel::Wgpu) => Target::Wgpu,
         }
     }
 
@@ -198,6 +206,7 @@ impl Target {
             Target::Aarch64Dot => Some(CpuLevel::Aarch64Dot.into()),
             Target::Cuda(capability) => Some(GpuLevel::Cuda(capability).into()),
             Target::OpenCl => Some(GpuLevel::OpenCl.into()),
+            Target::Wgpu => Some(GpuLevel::Wgpu.into()),
         }
     }
 }

@@ -11,10 +11,11 @@ pub enum Kind {
     Cpu,
     Cuda,
     OpenCl,
+    Wgpu,
 }
 
 impl Kind {
-    pub const ALL: [Kind; 3] = [Kind::Cpu, Kind::Cuda, Kind::OpenCl];
+    pub const ALL: [Kind; 4] = [Kind::Cpu, Kind::Cuda, Kind::OpenCl, Kind::Wgpu];
 }
 
 /// One of a machine's devices. It prints as the name that `--device` takes there.
@@ -23,6 +24,10 @@ pub enum DeviceId {
     Cpu,
     Cuda(usize),
     OpenCl(usize),
+    Wgpu(usize),
+    /// This and the next count only the adapters of one API.
+    Vulkan(usize),
+    Metal(usize),
 }
 
 impl fmt::Display for DeviceId {
@@ -31,6 +36,9 @@ impl fmt::Display for DeviceId {
             DeviceId::Cpu => f.pad("cpu"),
             DeviceId::Cuda(index) => f.pad(&format!("cuda:{index}")),
             DeviceId::OpenCl(index) => f.pad(&format!("opencl:{index}")),
+            DeviceId::Wgpu(index) => f.pad(&format!("wgpu:{index}")),
+            DeviceId::Vulkan(index) => f.pad(&format!("vulkan:{index}")),
+            DeviceId::Metal(index) => f.pad(&format!("metal:{index}")),
         }
     }
 }
@@ -80,4 +88,5 @@ pub struct GpuInfo {
 enum SerdeGpuLevel {
     Cuda(u32),
     OpenCl,
+    Wgpu,
 }

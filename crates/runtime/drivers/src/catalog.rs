@@ -8,6 +8,7 @@ use kernway_device::{CpuInfo, Description, Device, DeviceId, GpuInfo, Hardware, 
 use crate::cpu::{self, Cpu};
 use crate::cuda::{self, Cuda};
 use crate::opencl::{self, OpenCl};
+use crate::wgpu;
 
 /// One driver's devices, in the order of their numbers. It fails if that driver is missing.
 pub fn list(kind: Kind) -> Result<Vec<Description>> {
@@ -15,6 +16,7 @@ pub fn list(kind: Kind) -> Result<Vec<Description>> {
         Kind::Cpu => return Ok(vec![describe_cpu()?]),
         Kind::Cuda => (cuda::list()?, DeviceId::Cuda),
         Kind::OpenCl => (opencl::list()?, DeviceId::OpenCl),
+        Kind::Wgpu => (wgpu::list()?, DeviceId::Wgpu),
     };
     Ok(gpus.into_iter().enumerate().map(|(index, info)| describe_gpu(id(index), info)).collect())
 }
@@ -28,6 +30,7 @@ pub fn describe(id: DeviceId) -> Result<Description> {
             None => Cuda::open(index)?.info().clone(),
         },
         DeviceId::OpenCl(index) => OpenCl::open(index)?.info().clone(),
+        DeviceId::Wgpu(_) | DeviceId::Vulkan(_) | DeviceId::Metal(_) => wgpu::describe(id)?,
     };
     Ok(describe_gpu(id, info))
 }
@@ -42,6 +45,7 @@ pub fn open(id: DeviceId, threads: Option<usize>) -> Result<(Box<dyn Device>, us
         }
         DeviceId::Cuda(index) => (Box::new(Cuda::open(index)?), 1),
         DeviceId::OpenCl(index) => (Box::new(OpenCl::open(index)?), 1),
+        DeviceId::Wgpu(_) | DeviceId::Vulkan(_) | DeviceId::Metal(_) => (wgpu::open(id)?, 1),
     })
 }
 
@@ -50,6 +54,7 @@ pub fn find_library(library: Library) -> Result<&'static Path> {
     match library {
         Library::Cublas | Library::Cudnn => cuda::find_library(library),
         Library::Blas | Library::Xnnpack => cpu::find_library(library),
+        Library::Mps => wgpu::find_mps(),
     }
 }
 
@@ -67,7 +72,7 @@ fn describe_cpu() -> Result<Description> {
 fn describe_gpu(id: DeviceId, info: GpuInfo) -> Description {
     let targets = match info.level {
         GpuLevel::Cuda(capability) => cuda::targets(capability),
-        GpuLevel::OpenCl => vec![info.level.to_string()],
+        GpuLevel::OpenCl | GpuLevel::Wgpu => vec![info.level.to_string()],
     };
     Description { id, targets, hardware: Hardware::Gpu(info) }
 }

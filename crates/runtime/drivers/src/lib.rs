@@ -8,5 +8,7 @@ pub mod cuda;
 mod gpu;
 pub mod opencl;
 mod package;
+#[path = "wgpu/absent.rs"]
+mod wgpu;
 
 pub use catalog::{describe, find_library, list, open};

@@ -113,6 +113,7 @@ impl Dialect {
             GpuLevel::Cuda(80..) => &CUDA,
             GpuLevel::Cuda(_) => &OLD_CUDA,
             GpuLevel::OpenCl => &OPENCL,
+            GpuLevel::Wgpu => unreachable!("WGSL is not of the C family"),
         }
     }
 }

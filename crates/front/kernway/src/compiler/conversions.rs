@@ -20,6 +20,7 @@ impl Library {
             Library::Cudnn => kernway_base::Library::Cudnn,
             Library::Blas => kernway_base::Library::Blas,
             Library::Xnnpack => kernway_base::Library::Xnnpack,
+            Library::Mps => kernway_base::Library::Mps,
         }
     }
 }

@@ -95,7 +95,7 @@ fn typical(level: GpuLevel, precision: Precision) -> Gpu {
         GpuLevel::Cuda(80) => (1024, 163, 108),
         GpuLevel::Cuda(86 | 89 | 120) => (1024, 99, 64),
         GpuLevel::Cuda(_) => (1024, 48, 64),
-        GpuLevel::OpenCl => (256, 32, 32),
+        GpuLevel::OpenCl | GpuLevel::Wgpu => (256, 32, 32),
     };
     Gpu {
         level,

@@ -132,6 +132,7 @@ fn runs_here(target: Isa) -> bool {
         Isa::Cpu(_) => DeviceKind::Cpu,
         Isa::Gpu(GpuLevel::Cuda(_)) => DeviceKind::Cuda,
         Isa::Gpu(GpuLevel::OpenCl) => DeviceKind::OpenCl,
+        Isa::Gpu(GpuLevel::Wgpu) => DeviceKind::Wgpu,
     };
     let mut runnable = kind.devices().into_iter().flatten().flat_map(|info| info.targets);
     runnable.any(|runnable| runnable.to_string() == target.to_string())

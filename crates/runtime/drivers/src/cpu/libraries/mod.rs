@@ -43,7 +43,7 @@ pub fn find_library(library: Library) -> Result<&'static Path> {
     match library {
         Library::Blas => Ok(&blas::get()?.1),
         Library::Xnnpack => Ok(&xnnpack::get()?.1),
-        Library::Cublas | Library::Cudnn => Err(Error::Misuse("a CPU program calls a GPU's library")),
+        _ => Err(Error::Misuse("a CPU program calls a GPU's library")),
     }
 }
 

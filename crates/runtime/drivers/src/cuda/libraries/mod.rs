@@ -35,7 +35,7 @@ fn open(library: Library) -> Result<&'static dyn Vendor> {
     Ok(match library {
         Library::Cublas => cublas::get()?,
         Library::Cudnn => cudnn::get()?,
-        Library::Blas | Library::Xnnpack => return Err(Error::Misuse("a GPU program calls a CPU's library")),
+        _ => return Err(Error::Misuse("a CUDA program calls another target's library")),
     })
 }
 
