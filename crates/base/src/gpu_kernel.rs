@@ -23,6 +23,8 @@ pub struct GpuKernel {
     /// In one block.
     pub threads: u32,
     /// Whether it waits for the kernel before it by itself, and so may be started before that one ends.
+    /// It then takes an address before its tensor maps and, unless that is null, stores there the device's clock in
+    /// nanoseconds as its wait ends.
     pub starts_early: bool,
     pub tensor_maps: Vec<TensorMap>,
     /// For a kernel that wraps a user's own.

@@ -107,7 +107,10 @@ fn a_kernel_that_starts_early_waits_once_and_then_reads_coherently() {
     assert!(late.contains("ld.global.nc") && !late.contains("griddepcontrol"), "{late}");
 
     let own_wait = kernel(|b| b.ptx("griddepcontrol.wait;", &[], &[]));
-    assert_eq!(ptx(&own_wait, 90, 0).unwrap().matches("griddepcontrol.wait").count(), 1);
+    for text in [early, ptx(&own_wait, 90, 0).unwrap()] {
+        assert_eq!(["griddepcontrol.wait", "globaltimer"].map(|word| text.matches(word).count()), [1, 1]);
+        assert!(text.find(".wait") < text.find("globaltimer"), "{text}");
+    }
 }
 
 #[test]

@@ -50,8 +50,8 @@ impl Tuning {
         Tuning { table, ..Tuning::default() }
     }
 
-    /// Also notes each knob that is asked for. The plan's steps then name their problem in place of the model's nodes,
-    /// and kernels are named by their contents.
+    /// Also notes each knob that is asked for. The plan's steps then name their scratch memory and their problem in
+    /// place of the model's nodes, and kernels are named by their contents.
     pub fn surveying(table: Table, memory: Arc<Memory>) -> Tuning {
         Tuning { table: Arc::new(table), survey: Some(Arc::default()), memory: Some(memory) }
     }

@@ -81,7 +81,7 @@ impl Schedule {
                 flops: flops.clone(),
                 cost: cost(graph, group),
                 origins: match group.knobs.problem().filter(|_| graph.tuning.is_surveying()) {
-                    Some(problem) => vec![problem.to_owned()],
+                    Some(problem) => vec![format!("{scratch_bytes:?}"), problem.to_owned()],
                     None => group.origins.iter().map(ToString::to_string).collect(),
                 },
             };

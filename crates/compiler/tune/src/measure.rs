@@ -10,6 +10,7 @@ use crate::{Loaded, Refusal, Step};
 
 /// One side's turn lasts at least this long.
 const TURN: Duration = Duration::from_millis(2);
+const SETTLED_TURN: Duration = Duration::from_millis(25);
 /// A shorter run is repeated, because the first of a turn finds the other side's data in the caches.
 const SHORT_RUN: Duration = Duration::from_millis(10);
 /// A step that takes this many times its own best was interrupted.
@@ -35,10 +36,19 @@ pub(crate) fn measure<L: Loaded>(sides: [&L; 2], purpose: Purpose, overlaps: boo
         (Purpose::Review, false) => by_steps(sides, effort(1200, 4)),
         (Purpose::Steps, true) => by_steps(sides, effort(30, 3)),
         (Purpose::Alone, _) => by_runs(sides, effort(30, 4)),
-        (Purpose::Review, true) => {
-            Ok(Measurement { problems: by_steps(sides, effort(60, 3))?.problems, ..by_runs(sides, effort(200, 6))? })
-        }
+        (Purpose::Review, true) => by_steps(sides, effort(60, 3)),
     }
+}
+
+/// The change of a whole run, and the base's seconds, as a user would find them: each side is loaded anew for each
+/// turn, and has the device to itself until its caches have settled.
+pub(crate) fn by_loads<M, L: Loaded>(
+    sides: [&M; 2],
+    load: impl Fn(&M) -> Result<L, Refusal>,
+) -> Result<(Estimate, f64), Refusal> {
+    let effort = Effort { time: Duration::ZERO, rounds: SAFE_ROUNDS };
+    let [base, trial] = rounds(sides, effort, |side| run_turn(&load(side)?, SETTLED_TURN))?;
+    Ok((compare(&base, &trial, RUN_ERROR), median(base)))
 }
 
 /// What each side's turns gave.
@@ -58,9 +68,12 @@ fn rounds<L, T>(
 }
 
 fn by_runs<L: Loaded>(sides: [&L; 2], effort: Effort) -> Result<Measurement, Refusal> {
-    let turn = |side: &L| Ok(median(side.time(TURN)?.iter().map(Duration::as_secs_f64).collect()));
-    let [base, trial] = rounds(sides, effort, turn)?;
+    let [base, trial] = rounds(sides, effort, |side| run_turn(side, TURN))?;
     Ok(Measurement { whole: compare(&base, &trial, RUN_ERROR), base_seconds: median(base), ..Measurement::default() })
+}
+
+fn run_turn<L: Loaded>(side: &L, duration: Duration) -> Result<f64, Refusal> {
+    Ok(median(side.time(duration)?.iter().map(Duration::as_secs_f64).collect()))
 }
 
 fn by_steps<L: Loaded>(sides: [&L; 2], effort: Effort) -> Result<Measurement, Refusal> {

@@ -295,7 +295,9 @@ impl<'a> Search<'a> {
             }
             let change = timing.and_then(|timing| timing.change).filter(|_| !setting.is_empty());
             let (setting, speedup) = match change {
-                Some(_) if self.overlaps => (setting, problem.gain.exp()),
+                // Only the whole was judged, so the records must be just what was reviewed.
+                _ if self.overlaps && measured.whole.mean >= 0.0 => continue,
+                _ if self.overlaps => (setting, problem.gain.exp()),
                 Some(change) if change.mean < 0.0 => (setting, (-change.mean).exp()),
                 Some(change) if change.mean < 2.0 * change.error => continue,
                 _ => (&unset, 1.0),

@@ -12,7 +12,7 @@ use kernway_graph::{Survey, Table, Tuning};
 use rayon::prelude::*;
 
 use crate::Refusal;
-use crate::measure::measure;
+use crate::measure::{by_loads, measure};
 use crate::outputs::Expected;
 use crate::protocol::{Greeting, MARK, Measurement, Purpose, RELEASE, Reply, Request, changed};
 
@@ -44,7 +44,7 @@ pub trait Loaded {
 
 pub struct Step {
     pub problem: String,
-    /// Equal only for equal code.
+    /// Equal only for equal code with equal scratch memory.
     pub kernel: String,
     pub tasks: u64,
     pub time: Duration,
@@ -164,6 +164,10 @@ impl<B: Bench> Worker<B> {
         let mut measurement = measure([base, &loaded], purpose, self.bench.overlaps_steps())?;
         // A race may show only once the kernels run at full speed.
         self.expected.check(&loaded.run()?)?;
+        if purpose == Purpose::Review && self.bench.overlaps_steps() {
+            drop(loaded);
+            (measurement.whole, measurement.base_seconds) = by_loads([&self.base.1, module], |it| self.bench.load(it))?;
+        }
         match self.load_error.filter(|_| purpose == Purpose::Alone) {
             Some(error) => measurement.whole.error = measurement.whole.error.hypot(error),
             None => measurement.survey = survey.clone(),

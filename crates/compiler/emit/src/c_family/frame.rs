@@ -9,6 +9,13 @@ use super::facts::{has_ptx, uses};
 const TYPES: &str = "typedef signed char i8; typedef unsigned char u8; typedef short i16; typedef unsigned short u16;
 typedef int i32; typedef unsigned u32; typedef float f32;";
 
+pub(super) const WAIT: &str = "griddepcontrol.wait;";
+/// Follows the wait, for the profile.
+pub(super) const STAMP: &str = concat!(
+    "if (stamp && (blockIdx.x | threadIdx.x) == 0) ",
+    r#"asm volatile("{ .reg .u64 now; mov.u64 now, %%globaltimer; st.u64 [%0], now; }" :: "l"(stamp));"#
+);
+
 /// A function that is printed only if it is called. Each may call those before it.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Helper {
@@ -55,8 +62,8 @@ impl Printer<'_> {
         }
         if starts_early {
             lines.push(r#"  asm volatile("griddepcontrol.launch_dependents;");"#.into());
-            if !has_ptx(kernel, "griddepcontrol.wait") {
-                lines.push(r#"  asm volatile("griddepcontrol.wait;" ::: "memory");"#.into());
+            if !has_ptx(kernel, WAIT) {
+                lines.extend([format!(r#"  asm volatile("{WAIT}" ::: "memory");"#), format!("  {STAMP}")]);
             }
         }
         format!("{}\n{}}}\n", lines.join("\n"), self.text)
@@ -71,6 +78,7 @@ impl Printer<'_> {
             false => format!("GlobalPointer {restrict}b{position}"),
         });
         let symbols = (0..symbols).map(|symbol| format!("i64 s{symbol}"));
+        let symbols = symbols.chain(starts_early.then(|| "u64* stamp".into()));
         let maps = (0..self.kernel.tensor_maps.len()).map(|map| format!("const __grid_constant__ TensorMap m{map}"));
         buffers.chain(symbols).chain(maps).chain(self.dialect.scratch_parameter.map(String::from)).collect()
     }

@@ -13,7 +13,7 @@ use std::fmt::Write;
 
 use dialect::Dialect;
 use facts::{Fact, Facts, Origins, any_statement};
-use frame::Helper;
+use frame::{Helper, STAMP, WAIT};
 use kernway_base::GpuLevel;
 use kernway_kir::{Kernel, Stmt, Type, Value, Variable, verify};
 use lanes::{is_paired, type_name};
@@ -167,6 +167,9 @@ impl Printer<'_> {
         } else {
             self.release_stores();
             self.line(format!("asm volatile(\"{quoted}\" : {operands} : \"memory\");"));
+        }
+        if text == WAIT {
+            self.line(STAMP.into());
         }
     }
 

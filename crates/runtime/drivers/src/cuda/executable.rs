@@ -48,6 +48,7 @@ pub struct Kernel {
     pub function: Handle,
     pub threads: u32,
     pub starts_early: bool,
+    pub takes_stamp: bool,
     pub tensor_maps: Vec<TensorMap>,
     pub grid: Option<GpuGrid>,
     /// The most dynamic shared memory that a launch can have.
@@ -162,8 +163,8 @@ impl Kernel {
 
         // Graphs keep early starts from CUDA 12.3 on. Without one, the kernel's own wait returns at once.
         let starts_early = kernel.starts_early && context.capability >= 90 && driver.version >= 12030;
-        let GpuKernel { threads, tensor_maps, grid, .. } = kernel;
-        Ok(Kernel { name, function, threads, starts_early, tensor_maps, grid, max_shared_bytes })
+        let GpuKernel { threads, starts_early: takes_stamp, tensor_maps, grid, .. } = kernel;
+        Ok(Kernel { name, function, threads, starts_early, takes_stamp, tensor_maps, grid, max_shared_bytes })
     }
 }
 

@@ -12,6 +12,7 @@ use super::buffer::CudaBuffer;
 use super::context::{Context, Owned};
 use super::executable::{Kernel, Loaded, Routine};
 use super::libraries::{Connections, Plan};
+use super::stamps::STAMP_BYTES;
 use super::tensor_map::encode;
 use crate::gpu::check_limit;
 use crate::gpu::layout::{Call, Layout, NO_SUCH_BUFFER, Word};
@@ -33,10 +34,9 @@ struct Grid {
     blocks: [u32; 3],
     threads: [u32; 3],
     shared_bytes: u32,
-    /// The address of each parameter's value, in the two lists below.
-    parameters: Vec<usize>,
-    _words: Vec<u64>,
-    _maps: Vec<EncodedMap>,
+    takes_stamp: bool,
+    words: Vec<u64>,
+    maps: Vec<EncodedMap>,
 }
 
 impl Launch {
@@ -71,10 +71,18 @@ impl Launch {
         matches!(self.work, Work::Library(_))
     }
 
+    pub fn starts_early(&self) -> bool {
+        matches!(self.work, Work::Grid(Grid { starts_early: true, .. }))
+    }
+
+    pub fn enqueue(&self, loaded: &Loaded, stream: Handle) -> Result<()> {
+        self.enqueue_with(loaded, stream, false, 0)
+    }
+
     /// With `may_overlap`, a kernel that starts early is let in before the one ahead of it has ended.
-    pub fn enqueue(&self, loaded: &Loaded, stream: Handle, may_overlap: bool) -> Result<()> {
+    fn enqueue_with(&self, loaded: &Loaded, stream: Handle, may_overlap: bool, stamp: u64) -> Result<()> {
         let enqueued = match &self.work {
-            Work::Grid(grid) => grid.enqueue(loaded.context.driver, stream, may_overlap),
+            Work::Grid(grid) => grid.enqueue(loaded.context.driver, stream, may_overlap, stamp),
             Work::Library(plan) => plan(),
         };
         let name = loaded.kernels[self.kernel].name();
@@ -94,14 +102,12 @@ impl Grid {
         let maps = kernel.tensor_maps.iter().map(encode).collect::<Result<Vec<_>, String>>().map_err(|cause| {
             Error::Refused(format!("cannot make a tensor map for kernel {:?}: {cause}; please report it", kernel.name))
         })?;
-        let parameters = words.iter().map(address_of).chain(maps.iter().map(address_of)).collect();
         let [blocks, threads] = GpuGrid::extents(kernel.grid.as_ref(), call.blocks, kernel.threads, symbols);
-        let (Kernel { function, starts_early, .. }, shared_bytes) = (kernel, call.shared_bytes as u32);
-        let (function, starts_early) = (*function, *starts_early);
-        Ok(Grid { function, starts_early, blocks, threads, shared_bytes, parameters, _words: words, _maps: maps })
+        let (&Kernel { function, starts_early, takes_stamp, .. }, shared_bytes) = (kernel, call.shared_bytes as u32);
+        Ok(Grid { function, starts_early, blocks, threads, shared_bytes, takes_stamp, words, maps })
     }
 
-    fn enqueue(&self, driver: &Driver, stream: Handle, may_overlap: bool) -> Result<(), String> {
+    fn enqueue(&self, driver: &Driver, stream: Handle, may_overlap: bool, stamp: u64) -> Result<(), String> {
         let mut early =
             LaunchAttribute { id: api::LAUNCH_PROGRAMMATIC_STREAM_SERIALIZATION, padding: 0, value: [0; 16] };
         early.value[0] = 1;
@@ -113,30 +119,40 @@ impl Grid {
             attributes: &early,
             attribute_count: (may_overlap && self.starts_early).into(),
         };
-        let parameters = self.parameters.as_ptr().cast::<*const c_void>();
+        let words = self.words.iter().chain(self.takes_stamp.then_some(&stamp)).map(address_of);
+        let parameters: Vec<_> = words.chain(self.maps.iter().map(address_of)).collect();
         // SAFETY: the kernel is trusted to take these parameters and to stay within its buffers. The driver copies the
         // values before it returns.
-        match unsafe { (driver.api.cuLaunchKernelEx)(&config, self.function, parameters, ptr::null()) } {
+        match unsafe { (driver.api.cuLaunchKernelEx)(&config, self.function, parameters.as_ptr(), ptr::null()) } {
             api::SUCCESS => Ok(()),
             status => Err(driver.explain(status)),
         }
     }
 }
 
-fn address_of<T>(value: &T) -> usize {
-    ptr::from_ref(value).expose_provenance()
+fn address_of<T>(value: &T) -> *const c_void {
+    ptr::from_ref(value).cast()
 }
 
 /// A graph of the launches, ready to launch. The stream must be idle, and its context current.
-pub fn capture(loaded: &Loaded, stream: Handle, launches: &[Launch]) -> Result<Owned> {
+///
+/// `stamps` is the address of a list in which each launch then stores the time of its start.
+pub fn capture<'a>(
+    loaded: &Loaded,
+    stream: Handle,
+    launches: impl Iterator<Item = &'a Launch> + Clone,
+    stamps: Option<u64>,
+) -> Result<Owned> {
     const ACTION: &str = "record a CUDA graph";
     let (context, functions) = (&loaded.context, &loaded.context.driver.api);
     // SAFETY: the stream is alive, and this thread ends the capture on every path.
     let status = unsafe { (functions.cuStreamBeginCapture_v2)(stream, api::CAPTURE_MODE_THREAD_LOCAL) };
     context.driver.check(ACTION, status)?;
     // Only a kernel of ours may be overlapped: a library's work need not even end with a kernel.
-    let may_overlap = [false].into_iter().chain(launches.iter().map(|before| !before.is_library()));
-    let enqueued = launches.iter().zip(may_overlap).try_for_each(|(launch, may)| launch.enqueue(loaded, stream, may));
+    let may_overlap = [false].into_iter().chain(launches.clone().map(|before| !before.is_library()));
+    let enqueued = launches.zip(may_overlap).enumerate().try_for_each(|(position, (launch, may))| {
+        launch.enqueue_with(loaded, stream, may, stamps.map_or(0, |first| first + (position * STAMP_BYTES) as u64))
+    });
     // SAFETY: it writes one handle.
     let graph = context
         .create(ACTION, functions.cuGraphDestroy, |api, graph| unsafe { (api.cuStreamEndCapture)(stream, graph) });

@@ -6,6 +6,7 @@ mod context;
 mod executable;
 mod launch;
 pub(crate) mod libraries;
+mod stamps;
 mod stream;
 mod tensor_map;
 

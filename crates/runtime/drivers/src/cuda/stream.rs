@@ -1,7 +1,7 @@
 //! Runs recordings on one CUDA stream, with copies through pinned memory.
 #![allow(unsafe_code)]
 
-use std::cell::RefCell;
+use std::cell::{OnceCell, RefCell};
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
@@ -15,6 +15,7 @@ use super::context::Owned;
 use super::executable::{ALIGNMENT, Loaded};
 use super::launch::{Launch, capture};
 use super::libraries::Connections;
+use super::stamps::Stamped;
 use crate::gpu::fault::{fault, first_cause};
 use crate::gpu::layout::{CHECK_BYTES, Layout, Place, Room, Rules};
 use crate::gpu::own_buffer;
@@ -45,6 +46,8 @@ pub struct Recording {
     launches: Vec<Launch>,
     /// None if there is nothing to launch.
     graph: Option<Owned>,
+    /// Made for the first timed run.
+    stamped: OnceCell<Option<Stamped>>,
 }
 
 impl Stream for CudaStream {
@@ -96,8 +99,8 @@ impl Stream for CudaStream {
         let launches = launches.collect::<Result<Vec<_>>>()?;
         // A library loads code and allocates at a call's first run, which a capture forbids. Any data will do.
         launches.iter().filter(|launch| launch.is_library()).try_for_each(|launch| self.launch_and_wait(launch))?;
-        let graph = (!launches.is_empty()).then(|| capture(&self.loaded, self.stream.handle, &launches)).transpose()?;
-        Ok(Recording { launches, graph })
+        let graph = (!launches.is_empty()).then(|| capture(&self.loaded, self.stream.handle, launches.iter(), None));
+        Ok(Recording { graph: graph.transpose()?, launches, stamped: OnceCell::new() })
     }
 
     fn run(
@@ -185,7 +188,7 @@ impl CudaStream {
         let Some(host) = host else { return self.launch(recording, stepwise) };
         self.upload(layout, workspace, host)?;
         match &mut host.times {
-            Some(times) => self.time(layout, recording, times)?,
+            Some(times) => self.time(layout, recording, times, stepwise)?,
             None => self.launch(recording, stepwise)?,
         }
         let [_, checks, outputs] = layout.exchanged(&layout.places);
@@ -235,13 +238,15 @@ impl CudaStream {
 
     fn launch(&self, recording: &Recording, stepwise: bool) -> Result<()> {
         match &recording.graph {
-            Some(graph) if !stepwise => {
-                // SAFETY: the queue keeps the graph's workspace and kernels alive.
-                let status = unsafe { (self.driver.api.cuGraphLaunch)(graph.handle, self.stream.handle) };
-                self.driver.check("launch a CUDA graph", status)
-            }
+            Some(graph) if !stepwise => self.launch_graph(graph),
             _ => self.launch_one_by_one(recording),
         }
+    }
+
+    fn launch_graph(&self, graph: &Owned) -> Result<()> {
+        // SAFETY: the queue keeps the graph's workspace and kernels alive.
+        let status = unsafe { (self.driver.api.cuGraphLaunch)(graph.handle, self.stream.handle) };
+        self.driver.check("launch a CUDA graph", status)
     }
 
     fn launch_one_by_one(&self, recording: &Recording) -> Result<()> {
@@ -249,16 +254,39 @@ impl CudaStream {
     }
 
     fn launch_and_wait(&self, launch: &Launch) -> Result<()> {
-        let enqueued = launch.enqueue(&self.loaded, self.stream.handle, false);
+        let enqueued = launch.enqueue(&self.loaded, self.stream.handle);
         self.wait(slice::from_ref(launch)).and(enqueued)
     }
 
-    /// Runs the launches twice: one by one, to name any that faults, and then back to back between events.
-    fn time(&self, layout: &Layout, recording: &Recording, times: &mut [Duration]) -> Result<()> {
+    fn time(&self, layout: &Layout, recording: &Recording, times: &mut [Duration], stepwise: bool) -> Result<()> {
+        if stepwise {
+            self.launch_one_by_one(recording)?;
+        }
+        let measured = self.time_by_stamps(recording)?.map_or_else(|| self.time_by_events(recording), Ok)?;
+        for (call, measured) in layout.calls.iter().zip(measured) {
+            if let Some(time) = times.get_mut(call.step) {
+                *time = measured;
+            }
+        }
+        Ok(())
+    }
+
+    fn time_by_stamps(&self, recording: &Recording) -> Result<Option<Vec<Duration>>> {
+        if recording.stamped.get().is_none() {
+            let stamped = Stamped::capture(&self.loaded, self.stream.handle, &recording.launches)?;
+            recording.stamped.get_or_init(|| stamped);
+        }
+        let Some(Some(stamped)) = recording.stamped.get() else { return Ok(None) };
+        self.launch_graph(&stamped.graph)?;
+        self.launch(recording, false)?;
+        self.wait(&recording.launches)?;
+        stamped.times()
+    }
+
+    fn time_by_events(&self, recording: &Recording) -> Result<Vec<Duration>> {
         extern "C" fn pause(microseconds: usize) {
             std::thread::sleep(Duration::from_micros(microseconds as u64));
         }
-        self.launch_one_by_one(recording)?;
         let (functions, stream) = (&self.driver.api, self.stream.handle);
         let check = |status| self.driver.check("time the kernels", status);
         let events = (0..=recording.launches.len()).map(|_| {
@@ -276,19 +304,17 @@ impl CudaStream {
         check(unsafe { (functions.cuLaunchHostFunc)(stream, pause, events.len() * ENQUEUE_MICROSECONDS) })?;
         mark(&events[0])?;
         for (launch, end) in recording.launches.iter().zip(&events[1..]) {
-            launch.enqueue(&self.loaded, stream, false)?;
+            launch.enqueue(&self.loaded, stream)?;
             mark(end)?;
         }
         self.wait(&recording.launches)?;
-        for (call, pair) in layout.calls.iter().zip(events.windows(2)) {
+        let between = |pair: &[Owned]| {
             let mut milliseconds = 0.0;
             // SAFETY: it writes one number, and both events have happened.
             check(unsafe { (functions.cuEventElapsedTime)(&mut milliseconds, pair[0].handle, pair[1].handle) })?;
-            if let Some(time) = times.get_mut(call.step) {
-                *time = Duration::try_from_secs_f32(milliseconds / 1e3).unwrap_or_default();
-            }
-        }
-        Ok(())
+            Ok(Duration::try_from_secs_f32(milliseconds / 1e3).unwrap_or_default())
+        };
+        events.windows(2).map(between).collect()
     }
 
     /// Waits for the stream, and lays any fault on `launched`.

@@ -144,7 +144,7 @@ impl kernway_tune::Loaded for Loaded {
     fn profile(&self) -> Result<Vec<Step>, Refusal> {
         let step = |crate::StepProfile { mut nodes, kernel, tasks, time, .. }| Step {
             problem: nodes.pop().unwrap_or_default(),
-            kernel,
+            kernel: kernel + &nodes.concat(),
             tasks,
             time,
         };
