@@ -39,7 +39,7 @@ pub fn describe(id: DeviceId) -> Result<Description> {
 pub fn open(id: DeviceId, threads: Option<usize>) -> Result<(Box<dyn Device>, usize)> {
     Ok(match id {
         DeviceId::Cpu => {
-            let cpu = Cpu::new(threads)?;
+            let cpu = Cpu::new(threads)?.with_libraries(&cpu::Installed);
             let threads = cpu.threads();
             (Box::new(cpu), threads)
         }

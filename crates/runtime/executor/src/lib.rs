@@ -6,6 +6,7 @@ mod bind;
 mod cache;
 mod error;
 mod flow;
+mod idle;
 mod inputs;
 mod kept;
 mod lane;
@@ -15,11 +16,12 @@ mod resident;
 
 use std::borrow::Borrow;
 use std::fmt;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 pub use cache::Cache;
 pub use error::Error;
+use idle::Idle;
 use kernway_base::{Isa, Tensor};
 use kernway_device::{Device, EntryPoint, Executable, Image, SharedBytes};
 use kernway_module::Module;
@@ -37,8 +39,7 @@ pub struct Executor {
     /// For a model with a script, which takes the place of the lanes.
     flow: Option<flow::Loaded>,
     executable: Box<dyn Executable>,
-    /// A stack, so that a lone caller always gets the same, warm memory.
-    idle_lanes: Mutex<Vec<Lane>>,
+    idle_lanes: Idle<Lane>,
 }
 
 impl Executor {
@@ -66,7 +67,7 @@ impl Executor {
             plan: program.plan.clone(),
             flow,
             executable,
-            idle_lanes: Mutex::default(),
+            idle_lanes: Idle::default(),
         })
     }
 
@@ -183,18 +184,13 @@ impl Executor {
     }
 
     fn with_lane<T>(&self, work: impl FnOnce(&mut Lane) -> Result<T, Error>) -> Result<T, Error> {
-        let idle = self.idle_lanes().pop();
-        let mut lane = match idle {
+        let mut lane = match self.idle_lanes.pop() {
             Some(lane) => lane,
             None => Lane::new(&self.plan, self.executable.open_queue()?),
         };
         let result = work(&mut lane);
-        self.idle_lanes().push(lane);
+        self.idle_lanes.push(lane);
         result
-    }
-
-    fn idle_lanes(&self) -> MutexGuard<'_, Vec<Lane>> {
-        self.idle_lanes.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

@@ -81,6 +81,11 @@ impl Module {
         read::open(path.as_ref())
     }
 
+    /// Like [`Module::open`], from a copy of the file's contents.
+    pub fn from_bytes(bytes: &[u8]) -> Result<Module, Error> {
+        read::copy(bytes)
+    }
+
     /// Writes the module whole, or leaves `path` as it was.
     pub fn save(&self, path: impl AsRef<Path>, durability: Durability) -> Result<(), Error> {
         let path = path.as_ref();
@@ -113,7 +118,7 @@ impl Module {
 
     /// The file that this was opened from.
     pub fn path(&self) -> Option<&Path> {
-        self.file.as_deref().map(read::MappedFile::path)
+        self.file.as_deref().and_then(read::MappedFile::path)
     }
 
     /// Reads all the weights of the file and compares them with its checksum. A module with no file passes.

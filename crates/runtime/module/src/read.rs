@@ -8,24 +8,41 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use kernway_base::Isa;
-use memmap2::Mmap;
+use memmap2::{Mmap, MmapMut};
 
 use crate::format::{Body, Entry, HEADER_BYTES, Header, WeightEntry, checksum};
 use crate::weight::Storage;
 use crate::{ALIGNMENT, Error, FORMAT_VERSION, MAGIC, Module, Program, Weight, validate};
 
+/// What errors call a module that came from no file.
+const IN_MEMORY: &str = "the buffer";
+
 /// A file whose header is sound, and whose length is what the header says.
 #[derive(Debug)]
 pub(crate) struct MappedFile {
-    path: PathBuf,
+    path: Option<PathBuf>,
     map: Mmap,
     header: Header,
 }
 
 pub(crate) fn open(path: &Path) -> Result<Module, Error> {
     let map = map(path).map_err(|cause| Error::Read { path: path.into(), cause })?;
+    read(Some(path), map)
+}
+
+/// The copy starts on a page, so the weights are aligned as they are in a file.
+pub(crate) fn copy(bytes: &[u8]) -> Result<Module, Error> {
+    let map = MmapMut::map_anon(bytes.len()).and_then(|mut map| {
+        map.copy_from_slice(bytes);
+        map.make_read_only()
+    });
+    read(None, map.map_err(|cause| Error::Read { path: IN_MEMORY.into(), cause })?)
+}
+
+fn read(source: Option<&Path>, map: Mmap) -> Result<Module, Error> {
+    let path = source.unwrap_or(Path::new(IN_MEMORY));
     let header = read_header(path, &map)?;
-    let file = Arc::new(MappedFile { path: path.into(), map, header });
+    let file = Arc::new(MappedFile { path: source.map(Into::into), map, header });
     let module = read_contents(&file).map_err(|cause| damaged(path, cause))?;
     // Only advice: where the file system can follow it, streaming the weights misses the TLB far less.
     #[cfg(target_os = "linux")]
@@ -128,8 +145,8 @@ fn damaged(path: &Path, cause: impl Into<String>) -> Error {
 }
 
 impl MappedFile {
-    pub fn path(&self) -> &Path {
-        &self.path
+    pub fn path(&self) -> Option<&Path> {
+        self.path.as_deref()
     }
 
     pub fn bytes(&self) -> &[u8] {
@@ -138,7 +155,8 @@ impl MappedFile {
 
     pub fn verify_weights(&self) -> Result<(), Error> {
         if checksum(&self.map[self.weights()]) != self.header.weights_checksum {
-            return Err(damaged(&self.path, "the weights do not match their checksum"));
+            let path = self.path().unwrap_or(Path::new(IN_MEMORY));
+            return Err(damaged(path, "the weights do not match their checksum"));
         }
         Ok(())
     }

@@ -11,7 +11,7 @@ mod sequences;
 mod value;
 
 use std::borrow::Borrow;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
 use kernway_base::Tensor;
@@ -24,6 +24,7 @@ use profile::Profile;
 use segments::Segment;
 use value::{Held, Value};
 
+use crate::idle::Idle;
 use crate::{Error, Resident, StepProfile, time_repeats};
 
 pub(crate) struct Loaded {
@@ -34,7 +35,7 @@ pub(crate) struct Loaded {
     /// For each position in the script, the registers to empty on coming to it.
     releases: Vec<Vec<Register>>,
     host_memory: u64,
-    idle_machines: Mutex<Vec<Machine>>,
+    idle_machines: Idle<Machine>,
 }
 
 impl Loaded {
@@ -46,7 +47,7 @@ impl Loaded {
             ports: Ports::new(plan, script),
             releases: lifetimes::releases(script),
             host_memory,
-            idle_machines: Mutex::default(),
+            idle_machines: Idle::default(),
         }
     }
 
@@ -101,8 +102,7 @@ impl Loaded {
         inputs: &[Named<'_>],
         profile: Option<&mut Profile>,
     ) -> Result<Vec<Arc<Held>>, Error> {
-        let idle = self.idle_machines().pop();
-        let mut machine = match idle {
+        let mut machine = match self.idle_machines.pop() {
             Some(machine) => machine,
             None => Machine::new(self, executable.open_queue()?),
         };
@@ -112,12 +112,8 @@ impl Loaded {
             ports::take_out(&self.script, &machine.registers)
         });
         machine.clear();
-        self.idle_machines().push(machine);
+        self.idle_machines.push(machine);
         outputs
-    }
-
-    fn idle_machines(&self) -> MutexGuard<'_, Vec<Machine>> {
-        self.idle_machines.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

@@ -1,7 +1,5 @@
 //! A model's inputs and outputs: numpy's files, made-up inputs, and values as text.
 
-mod npy;
-pub mod npz;
 pub mod seeded;
 
 use std::ffi::OsStr;
@@ -12,8 +10,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use kernway::{DType, Element, Port, Tensor, bf16, f16};
-
-pub type Arrays = Vec<(String, Tensor)>;
+use kernway_arrays::npy;
+pub use kernway_arrays::{Arrays, npz};
 
 /// Reads what `--inputs` names: each is `FILE.npz`, TVM's `FILE.params` or `NAME=FILE.npy`.
 pub fn read(sources: &[PathBuf]) -> Result<Arrays> {

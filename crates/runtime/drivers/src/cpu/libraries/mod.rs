@@ -12,30 +12,22 @@ mod xnnpack;
 use std::path::Path;
 
 use kernway_base::{Library, LibraryCall, Operation};
+use kernway_cpu::{Buffers, Libraries, Plan};
 use kernway_device::{Argument, Error, Launch, Result};
 
 use tiles::{Filtering, sizes};
 
-/// The addresses of a call's result and its two operands.
-type Buffers = (*mut f32, *const f32, *const f32);
+/// The libraries that this machine has.
+pub(crate) struct Installed;
 
-/// One call at known sizes.
-pub(super) trait Plan: Send + Sync {
-    fn tasks(&self) -> usize;
-
-    fn scratch_bytes(&self) -> usize {
-        0
+impl Libraries for Installed {
+    fn open(&self, library: Library) -> Result<()> {
+        find_library(library).map(drop)
     }
 
-    /// Fails with the library's words.
-    ///
-    /// # Safety
-    /// The buffers and the scratch memory must have the planned sizes, and only this plan's other tasks may use the
-    /// result meanwhile.
-    unsafe fn run(&self, buffers: Buffers, scratch: *mut f32, task: usize) -> Result<(), String>;
-
-    /// Frees what the next run can make again.
-    fn release(&mut self) {}
+    fn plan(&self, call: &LibraryCall, launch: &Launch, threads: usize) -> Result<Box<dyn Plan>> {
+        plan(call, launch, threads)
+    }
 }
 
 /// Opens a library, and says which file it is. The error says where it was sought and how to get it.
@@ -47,16 +39,7 @@ pub fn find_library(library: Library) -> Result<&'static Path> {
     }
 }
 
-/// The call that stands at the start of `code`, with its library opened, unless that is machine code.
-pub(super) fn call_at(code: &[u8]) -> Result<Option<LibraryCall>> {
-    let Some(record) = code.strip_prefix(LibraryCall::CPU_MARK) else { return Ok(None) };
-    let unreadable = |_| Error::Refused("the module has a library call that this version cannot read".into());
-    let call: LibraryCall = postcard::from_bytes(record).map_err(unreadable)?;
-    find_library(call.library)?;
-    Ok(Some(call))
-}
-
-pub(super) fn plan(call: &LibraryCall, launch: &Launch, threads: usize) -> Result<Box<dyn Plan>> {
+fn plan(call: &LibraryCall, launch: &Launch, threads: usize) -> Result<Box<dyn Plan>> {
     let [_, _, right, values @ ..] = &launch.arguments[..] else {
         return Err(Error::Misuse("a library call needs three buffers"));
     };

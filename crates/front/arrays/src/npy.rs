@@ -3,7 +3,7 @@
 use std::io::{self, Read, Write};
 
 use anyhow::{Context, Result, bail, ensure};
-use kernway::{DType, Tensor};
+use kernway_base::{DType, Tensor};
 
 pub const MAGIC: &[u8] = b"\x93NUMPY";
 /// Far more than the header of any plain array. numpy has a like limit.

@@ -7,7 +7,7 @@ use kernway_base::LibraryCall;
 use kernway_device::{Error, Executable, Image, Queue, Result, SharedBytes};
 use memmap2::{Mmap, MmapMut};
 
-use super::libraries::call_at;
+use super::libraries::{Libraries, call_at};
 use super::memory::{Block, check_room};
 use super::pool::Pool;
 use super::queue::CpuQueue;
@@ -20,6 +20,7 @@ pub(super) struct CpuExecutable(Arc<Loaded>);
 
 pub(super) struct Loaded {
     pub pool: Arc<Pool>,
+    pub libraries: &'static dyn Libraries,
     pub kernels: Vec<KernelFn>,
     /// For each of the kernels, the library call that stands in its place, if one does.
     pub library_calls: Vec<Option<LibraryCall>>,
@@ -31,7 +32,7 @@ pub(super) struct Loaded {
 }
 
 impl CpuExecutable {
-    pub fn load(image: Image<'_>, pool: Arc<Pool>) -> Result<CpuExecutable> {
+    pub fn load(image: Image<'_>, pool: Arc<Pool>, libraries: &'static dyn Libraries) -> Result<CpuExecutable> {
         let code = map_code(image.code).map_err(|cause| Error::System { action: "make the code executable", cause })?;
         let kernels = image.kernels.iter().map(|kernel| {
             let start = usize::try_from(kernel.offset).ok().and_then(|offset| code.get(offset..));
@@ -40,12 +41,21 @@ impl CpuExecutable {
             Ok(unsafe { std::mem::transmute::<*const u8, KernelFn>(start.as_ptr()) })
         });
         let kernels = kernels.collect::<Result<_>>()?;
-        let library_calls = image.kernels.iter().map(|kernel| call_at(&image.code[kernel.offset as usize..]));
+        let library_calls =
+            image.kernels.iter().map(|kernel| call_at(&image.code[kernel.offset as usize..], libraries));
         let library_calls = library_calls.collect::<Result<_>>()?;
         let (weight_addresses, _copied_weights) = place_weights(&image.weights)?;
         let _weights_in_place = image.weights.into_iter().filter(|weight| is_aligned(bytes_of(weight))).collect();
-        let loaded =
-            Loaded { pool, kernels, library_calls, weight_addresses, _code: code, _weights_in_place, _copied_weights };
+        let loaded = Loaded {
+            pool,
+            libraries,
+            kernels,
+            library_calls,
+            weight_addresses,
+            _code: code,
+            _weights_in_place,
+            _copied_weights,
+        };
         Ok(CpuExecutable(Arc::new(loaded)))
     }
 }

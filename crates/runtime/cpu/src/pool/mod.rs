@@ -12,10 +12,10 @@ mod tests;
 use std::ops::Deref;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicU64, AtomicUsize};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
-use std::{hint, io, process, ptr};
+use std::{hint, io, mem, process, ptr};
 
 use share::Share;
 
@@ -43,6 +43,10 @@ pub(super) struct Pool {
     threads: Vec<JoinHandle<()>>,
     /// Held by the caller that is worker 0.
     turn: Mutex<()>,
+    /// The one that has the workers: `fork` copies no thread but its caller.
+    process: u32,
+    /// Takes this pool's place in a forked process.
+    successor: OnceLock<Box<Pool>>,
 }
 
 struct Shared {
@@ -80,7 +84,13 @@ impl Pool {
     pub fn new(threads: usize) -> io::Result<Pool> {
         let shares = (0..threads).map(|_| Padded::default()).collect();
         let shared = Arc::new(Shared { board: Padded::default(), unfinished: Padded::default(), shares });
-        let mut pool = Pool { shared, threads: Vec::new(), turn: Mutex::new(()) };
+        let mut pool = Pool {
+            shared,
+            threads: Vec::new(),
+            turn: Mutex::new(()),
+            process: process::id(),
+            successor: OnceLock::new(),
+        };
         for worker in 1..threads {
             let shared = pool.shared.clone();
             pool.threads
@@ -97,12 +107,25 @@ impl Pool {
     pub fn run(&self, job: &dyn Job) {
         if !self.threads.is_empty()
             && (0..job.steps()).any(|step| job.tasks(step) > 1)
-            && let Ok(_turn) = self.turn.try_lock()
+            && let Some(pool) = self.of_this_process()
+            && let Ok(_turn) = pool.turn.try_lock()
         {
-            self.run_together(job);
+            pool.run_together(job);
         } else {
             (0..job.steps()).for_each(|step| run_alone(job, step, 0));
         }
+    }
+
+    /// `None` in a forked process that cannot start threads.
+    fn of_this_process(&self) -> Option<&Pool> {
+        if self.process == process::id() {
+            return Some(self);
+        }
+        if self.successor.get().is_none() {
+            // If two callers race, one's pool is dropped.
+            let _ = self.successor.set(Box::new(Pool::new(self.threads()).ok()?));
+        }
+        self.successor.get()?.of_this_process()
     }
 
     fn run_together(&self, job: &dyn Job) {
@@ -131,6 +154,10 @@ impl Pool {
 
 impl Drop for Pool {
     fn drop(&mut self) {
+        if self.process != process::id() {
+            // These handles name no thread here, or worse, a new one at the same address.
+            return mem::forget(mem::take(&mut self.threads));
+        }
         self.shared.board.stopping.store(true, Relaxed);
         self.wake_all();
         for worker in self.threads.drain(..) {

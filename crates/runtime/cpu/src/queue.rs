@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use kernway_device::{Argument, Error, HostBuffers, Launch, Queue, Result, Schedule};
 
 use super::executable::{KernelFn, Loaded};
-use super::libraries::{self, Plan};
+use super::libraries::Plan;
 use super::memory::{Block, Kept, check_room};
 use super::pool::Job;
 
@@ -95,7 +95,7 @@ impl Queue for CpuQueue {
         let scratch_offset = whole_pages(schedule.arena_bytes);
         let plan = |launch: &Launch| {
             let call = self.loaded.library_calls.get(launch.kernel).and_then(Option::as_ref);
-            call.map(|call| libraries::plan(call, launch, self.loaded.pool.threads())).transpose()
+            call.map(|call| self.loaded.libraries.plan(call, launch, self.loaded.pool.threads())).transpose()
         };
         let plans = schedule.launches.iter().map(plan).collect::<Result<Vec<_>>>()?;
         let scratch = schedule.launches.iter().map(|launch| launch.scratch_bytes);

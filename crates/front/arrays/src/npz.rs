@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::io::{self, BufReader, Read, Seek, SeekFrom, Write};
 
 use anyhow::{Context, Result};
-use kernway::Tensor;
+use kernway_base::Tensor;
 use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, ZipArchive, ZipWriter};
 
