@@ -20,6 +20,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
+from cuts import cut
 from engines import Case, Kernway, in_fresh_process, ort_startup, time_openvino, time_ort
 from onnx import TensorProto, helper, numpy_helper, save
 
@@ -30,6 +31,10 @@ FURTHER = (
 ).split()
 TOLERANCE = 1e-4
 MATRIX_SIDE = 1024
+# Angles of 10,000 radians, and a spectrum whose phases are taken even where it is rounding noise.
+CUTS = {
+    "kokoro": [f"/decoder/decoder/generator/{name}_output_0" for name in ("m_source/l_sin_gen/Transpose_3", "STFT")]
+}
 
 
 @dataclass(frozen=True)
@@ -77,7 +82,13 @@ def at_most(what: str, value: float, target: float) -> bool:
 
 def lead_over_peers(setup: Setup, name: str) -> float:
     case = setup.case(name)
-    module, error = setup.checked(case, "--inputs", case.inputs)
+    judged = cut(case, CUTS[name], setup.scratch) if name in CUTS else case
+    module, error = setup.checked(judged, "--inputs", judged.inputs)
+    if judged != case:
+        module = setup.compiled(case, "--inputs", case.inputs)
+        print(
+            f"{name} is timed whole and checked in pieces; whole, its error is {setup.kernway.error(module, case):.2f}"
+        )
     ours, ort, openvino = setup.lowest(
         lambda: (setup.median_ms(module), in_fresh_process(time_ort, case), in_fresh_process(time_openvino, case))
     )

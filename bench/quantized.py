@@ -18,13 +18,14 @@ from typing import Any
 
 import numpy as np
 import onnx
-from engines import Case, Kernway, in_fresh_process, ort_outputs, time_ort
+from engines import Case, Kernway, in_fresh_process, ort_session, time_ort
 from onnx import helper, numpy_helper
 from onnxruntime import quantization
 from onnxruntime.quantization import QuantFormat, QuantType
 
 # Two engines that round a few values to different steps end a little apart, and either may be the closer.
 ERROR_MARGIN = 1.05
+ERROR_SAMPLES = 24
 # The matrices of a decoder with 135 million weights: a model's width, that of its hidden layers, and their number.
 WIDTH, HIDDEN, LAYERS, BLOCK = 576, 1536, 60, 32
 
@@ -96,9 +97,19 @@ def lowest_times(kernway: Kernway, case: Case, rounds: int) -> tuple[float, floa
     return min(ours for ours, _ in times), min(theirs for _, theirs in times)
 
 
-def ort_error(case: Case, exact: Case) -> float:
-    found, wanted = in_fresh_process(ort_outputs, case), in_fresh_process(ort_outputs, exact)
-    return max(float(np.linalg.norm(found[name] - array) / np.linalg.norm(array)) for name, array in wanted.items())
+def mean_errors(kernway: Kernway, case: Case, exact: Case, folder: Path) -> tuple[float, float]:
+    """Ours and ONNX Runtime's, over shifted copies of the inputs: on any one, rounding decides which is the closer."""
+    sessions, errors = [ort_session(exact), ort_session(case)], []
+    name, shifted = sessions[0].get_outputs()[0].name, replace(case, inputs=folder / "shifted.npz")
+    for shift in range(ERROR_SAMPLES):
+        inputs: dict[str, Any] = {port: np.roll(array, shift, axis=-1) for port, array in case.arrays().items()}
+        np.savez(shifted.inputs, **inputs)
+        kernway.on("run", shifted, "--output", folder / "out.npz")
+        [wanted], [theirs] = (session.run([name], inputs) for session in sessions)
+        found = np.load(folder / "out.npz")[name], theirs
+        errors.append([np.linalg.norm(array - wanted) / np.linalg.norm(wanted) for array in found])
+    ours, theirs = np.mean(errors, axis=0)
+    return float(ours), float(theirs)
 
 
 def measure(name: str, options: argparse.Namespace) -> bool:
@@ -117,7 +128,7 @@ def measure(name: str, options: argparse.Namespace) -> bool:
         case = replace(exact, model=options.folder / f"{name}.onnx")
         if not case.model.exists():
             part.make(exact, case.model)
-        errors, has_target = (kernway.error(case, exact), ort_error(case, exact)), part.has_target
+        errors, has_target = mean_errors(kernway, case, exact, options.folder), part.has_target
         is_close = errors[0] <= ERROR_MARGIN * errors[1]
     ours, theirs = lowest_times(kernway, case, options.rounds)
     is_met = is_close and (ours <= theirs or not has_target)
