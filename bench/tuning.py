@@ -101,9 +101,10 @@ def main() -> int:
     parser.add_argument("--budget", default="2m", help="for each model")
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--keep", type=Path, help="an empty folder for the records and the last model's modules")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        bench, verdicts = Bench(options, Path(scratch)), []
+        bench, verdicts = Bench(options, options.keep or Path(scratch)), []
         if gains := [bench.gain(name) for name in options.models]:
             target = CPU_GAIN if options.device.endswith("cpu") else GPU_GAIN
             verdicts.append(at_least("geometric mean of the gains", statistics.geometric_mean(gains), target))
