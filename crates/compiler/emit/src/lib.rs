@@ -27,9 +27,10 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum Error {
     #[error(
-        "cannot open LLVM, which compiling needs\n{}\n  install Rust through rustup or LLVM 15 or later (Debian: libllvm19), \
-         or set KERNWAY_LLVM to the library's path",
-        indented(.tried)
+        "cannot open LLVM, which compiling needs\n{}\n  install it ({}), or set KERNWAY_LLVM to the path of \
+         libLLVM, version 15 or later",
+        indented(.tried),
+        locate::llvm_package()
     )]
     NoLlvm { tried: Vec<String> },
     #[error(

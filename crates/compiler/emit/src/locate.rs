@@ -16,12 +16,35 @@ pub(crate) fn llvm_candidates() -> Box<dyn Iterator<Item = PathBuf>> {
     let configured = || Some(llvm_in(&ask(setting("LLVM_CONFIG")?, &["--libdir"])?));
     let building_toolchain = || Some(llvm_in(&Path::new(option_env!("KERNWAY_SYSROOT")?).join("lib")));
     let current_toolchain = || Some(llvm_in(&ask("rustc".into(), &["--print", "sysroot"])?.join("lib")));
-    let places: [fn() -> Option<Vec<PathBuf>>; 3] = [configured, building_toolchain, current_toolchain];
+    let conda = || Some(llvm_in(&Path::new(&setting("CONDA_PREFIX")?).join("lib")));
+    let homebrew = || cfg!(target_os = "macos").then(|| llvm_in(Path::new("/opt/homebrew/opt/llvm/lib")));
+    let places: [fn() -> Option<Vec<PathBuf>>; 5] = [configured, building_toolchain, current_toolchain, conda, homebrew];
     let system = SYSTEM_VERSIONS.rev().flat_map(|major| {
         [format!("libLLVM.so.{major}.1"), format!("libLLVM-{major}.so.1"), format!("libLLVM-{major}.so")]
             .map(PathBuf::from)
     });
     Box::new(places.into_iter().filter_map(|place| place()).flatten().chain(system))
+}
+
+/// The command that installs an LLVM on this system.
+pub(crate) fn llvm_package() -> &'static str {
+    if cfg!(target_os = "macos") {
+        return "brew install llvm";
+    }
+    llvm_package_on(&std::fs::read_to_string("/etc/os-release").unwrap_or_default())
+}
+
+fn llvm_package_on(os_release: &str) -> &'static str {
+    let names = os_release.lines().filter_map(|line| line.split_once('='));
+    let names = names.filter(|(key, _)| matches!(*key, "ID" | "ID_LIKE" | "UBUNTU_CODENAME"));
+    let is = |system| names.clone().any(|(_, value)| value.split([' ', '"', '\'']).any(|name| name == system));
+    match () {
+        () if is("jammy") => "apt install libllvm15",
+        () if is("debian") || is("ubuntu") => "apt install libllvm19",
+        () if is("fedora") || is("rhel") => "dnf install llvm-libs",
+        () if is("arch") => "pacman -S llvm-libs",
+        () => "conda install -c conda-forge libllvm22",
+    }
 }
 
 /// As for LLVM, a place that the user names is the only one tried.
@@ -72,4 +95,21 @@ fn files_in(folder: &Path, is_wanted: fn(&str) -> bool) -> Vec<PathBuf> {
         entries.filter(|entry| entry.file_name().to_str().is_some_and(is_wanted)).map(|entry| entry.path()).collect();
     found.sort_by_key(|path| std::cmp::Reverse(path.metadata().map_or(0, |metadata| metadata.len())));
     found
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_package_named_for_llvm_is_that_of_the_system_or_of_its_parent() {
+        for (os_release, package) in [
+            ("NAME=\"Debian GNU/Linux\"\nID=debian\n", "apt install libllvm19"),
+            ("ID=ubuntu\nID_LIKE=debian\nUBUNTU_CODENAME=jammy\n", "apt install libllvm15"),
+            ("ID=\"rocky\"\nID_LIKE=\"rhel centos fedora\"\n", "dnf install llvm-libs"),
+            ("NAME=\"not debian\"\nID=nixos\n", "conda install -c conda-forge libllvm22"),
+        ] {
+            assert_eq!(llvm_package_on(os_release), package);
+        }
+    }
 }

@@ -4,7 +4,7 @@ use clap::{Parser, Subcommand};
 
 use crate::device_args::NetworkArgs;
 
-/// Compile ONNX models to native code, and run them.
+/// Run models and kernels on any device, here or across the network
 #[derive(Parser)]
 #[command(name = "kernway", version)]
 pub struct CommandLine {
@@ -39,4 +39,12 @@ pub enum Command {
     /// Register Kernway's OpenCL driver with this machine's OpenCL loader, or remove it
     #[command(subcommand)]
     Icd(crate::commands::IcdCommand),
+    /// Print the script that completes Kernway's commands in a shell
+    Completions { shell: clap_complete::Shell },
+    /// Write the manual pages
+    Manuals {
+        /// Where to put them, such as ~/.local/share/man/man1
+        #[arg(value_name = "DIR")]
+        folder: std::path::PathBuf,
+    },
 }

@@ -35,6 +35,8 @@ fn main() -> ExitCode {
         Command::Project(command) => return exit_code(commands::project(*command)),
         Command::Exec(args) => return exit_code(commands::exec(args)),
         Command::Icd(command) => commands::icd(&command),
+        Command::Completions { shell } => commands::completions(shell),
+        Command::Manuals { folder } => commands::manuals(&folder),
     };
     exit_code(result.map(|()| ExitCode::SUCCESS))
 }

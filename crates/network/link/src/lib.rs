@@ -15,6 +15,7 @@ mod pump;
 mod receiver;
 mod sender;
 mod socket;
+mod tcp;
 mod text;
 mod tls;
 

@@ -1,13 +1,14 @@
 //! A TCP socket that never blocks unless asked to wait, and never raises `SIGPIPE`.
-#![allow(unsafe_code)]
 
 use std::io::{self, IoSlice, IoSliceMut, Read, Write};
 use std::net::{Shutdown, TcpStream};
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::os::fd::{AsFd, BorrowedFd};
 use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use socket2::SockRef;
+
+use crate::tcp;
 
 /// The kernel holds no more than this of unsent data, which bounds what a message waits behind.
 const MAX_UNSENT_BYTES: u32 = 512 << 10;
@@ -19,13 +20,13 @@ impl Socket {
         stream.set_nonblocking(true)?;
         stream.set_nodelay(true)?;
         // Some sandboxes lack this option, and the link works without it.
-        let _ = SockRef::from(&stream).set_tcp_notsent_lowat(MAX_UNSENT_BYTES);
+        let _ = tcp::limit_unsent(&stream, MAX_UNSENT_BYTES);
         Ok(Socket(stream))
     }
 
     /// Fails the connection once sent data has gone unacknowledged for so long.
     pub fn give_up_after(&self, limit: Duration) {
-        let _ = SockRef::from(&self.0).set_tcp_user_timeout(Some(limit));
+        let _ = tcp::give_up_after(&self.0, limit);
     }
 
     pub fn shut_down(&self) {
@@ -72,10 +73,7 @@ impl Socket {
 
     /// The bytes written that the other side has not yet acknowledged.
     pub fn backlog(&self) -> usize {
-        let mut bytes: libc::c_int = 0;
-        // SAFETY: this request writes one `int`, and leaves it alone if it fails.
-        unsafe { libc::ioctl(self.0.as_raw_fd(), libc::TIOCOUTQ, &raw mut bytes) };
-        bytes.max(0) as usize
+        tcp::backlog(&self.0).max(0) as usize
     }
 }
 

@@ -5,15 +5,15 @@ use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use kernway_link::{Admission, Compression, Key};
-use rustix::io::retry_on_intr;
+use rustix::io::{FdFlags, fcntl_setfd, retry_on_intr};
 use rustix::net::{
-    AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer, SendAncillaryMessage,
-    SendFlags, SocketFlags, SocketType, recvmsg, sendmsg, socketpair,
+    RecvAncillaryBuffer, RecvAncillaryMessage, SendAncillaryBuffer, SendAncillaryMessage, recvmsg, sendmsg,
 };
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::settings::Settings;
+use crate::system;
 
 /// The largest message holds one path.
 const MESSAGE_BYTES: usize = 8192;
@@ -54,20 +54,21 @@ pub struct Control(pub OwnedFd);
 impl Control {
     /// The parent's end, which never blocks, and the worker's, which does.
     pub fn pair() -> io::Result<(Control, Control)> {
-        let (parent, worker) = socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None)?;
+        let (parent, worker) = system::message_pair(MESSAGE_BYTES)?;
         rustix::io::ioctl_fionbio(&parent, true)?;
         Ok((Control(parent), Control(worker)))
     }
 
     pub fn send(&self, message: &impl Serialize, descriptor: Option<BorrowedFd<'_>>) -> io::Result<()> {
         let mut bytes = [0; MESSAGE_BYTES];
-        let bytes = postcard::to_slice(message, &mut bytes).map_err(io::Error::other)?;
+        let length = postcard::to_slice(message, &mut bytes).map_err(io::Error::other)?.len();
+        let bytes = if system::KEEPS_MESSAGES_APART { &bytes[..length] } else { &bytes };
         let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
         let mut attached = SendAncillaryBuffer::new(&mut space);
         if descriptor.is_some() {
             attached.push(SendAncillaryMessage::ScmRights(descriptor.as_slice()));
         }
-        retry_on_intr(|| sendmsg(&self.0, &[IoSlice::new(bytes)], &mut attached, SendFlags::NOSIGNAL))?;
+        retry_on_intr(|| sendmsg(&self.0, &[IoSlice::new(bytes)], &mut attached, system::SEND_FLAGS))?;
         Ok(())
     }
 
@@ -75,7 +76,7 @@ impl Control {
         let mut bytes = [0; MESSAGE_BYTES];
         let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
         let mut attached = RecvAncillaryBuffer::new(&mut space);
-        let flags = RecvFlags::CMSG_CLOEXEC;
+        let flags = system::RECEIVE_FLAGS;
         let length =
             retry_on_intr(|| recvmsg(&self.0, &mut [IoSliceMut::new(&mut bytes)], &mut attached, flags))?.bytes;
         if length == 0 {
@@ -85,6 +86,8 @@ impl Control {
             RecvAncillaryMessage::ScmRights(mut descriptors) => descriptors.next(),
             _ => None,
         });
+        // Not every system has a flag that does this as the descriptor arrives.
+        descriptor.iter().try_for_each(|descriptor| fcntl_setfd(descriptor, FdFlags::CLOEXEC))?;
         Ok((postcard::from_bytes(&bytes[..length]).map_err(io::Error::other)?, descriptor))
     }
 }

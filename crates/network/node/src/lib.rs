@@ -7,6 +7,9 @@ mod modules;
 mod opencl;
 mod parent;
 mod settings;
+#[cfg_attr(target_os = "linux", path = "system/linux.rs")]
+#[cfg_attr(target_os = "macos", path = "system/macos.rs")]
+mod system;
 mod tally;
 mod waiting;
 mod worker;

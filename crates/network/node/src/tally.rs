@@ -11,7 +11,8 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use memmap2::MmapRaw;
-use rustix::fs::{MemfdFlags, memfd_create};
+
+use crate::system;
 
 /// What a service counts for the metrics.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -55,7 +56,7 @@ pub struct Tally {
 
 impl Tally {
     pub fn create(rows: usize) -> io::Result<Self> {
-        let file = File::from(memfd_create("kernway-tally", MemfdFlags::CLOEXEC)?);
+        let file = system::nameless_file("kernway-tally")?;
         file.set_len((rows * size_of::<Row>()) as u64)?;
         Self::open(file.into())
     }

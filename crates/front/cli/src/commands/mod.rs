@@ -4,6 +4,7 @@ pub mod devices;
 mod exec;
 pub mod icd;
 mod key;
+mod manuals;
 mod project;
 mod serve;
 
@@ -11,5 +12,6 @@ pub use devices::devices;
 pub use exec::{ExecArgs, exec};
 pub use icd::{IcdCommand, icd};
 pub use key::{KeyArgs, key};
+pub use manuals::{completions, manuals};
 pub use project::{ProjectCommand, project, stand_in};
 pub use serve::{ServeArgs, WorkerArgs, serve, worker};

@@ -21,6 +21,7 @@ const OTHER_NAMES: [&str; 4] = ["libxilinxopencl.so", "libxilinxopencl.so.2", "l
 
 /// The absolute path of `libkernway_opencl.so`.
 pub fn find_driver() -> Result<PathBuf> {
+    super::require_linux("Kernway's OpenCL driver")?;
     if let Some(named) = env::var_os("KERNWAY_OPENCL_DRIVER").filter(|named| !named.is_empty()) {
         let named = Path::new(&named);
         ensure!(named.is_file(), "KERNWAY_OPENCL_DRIVER names {}, which is not a file", named.display());
@@ -32,8 +33,9 @@ pub fn find_driver() -> Result<PathBuf> {
     let found = found.with_context(|| {
         format!(
             "Kernway's OpenCL driver, {DRIVER}, is neither in {0} nor in ../lib from there\n\
-             `cargo install` leaves libraries out: run `cargo build --release` in Kernway's source, and then\n\
-             copy target/release/{DRIVER} to {0}, or set KERNWAY_OPENCL_DRIVER to its path",
+             `cargo install` leaves libraries out. In Kernway's source, run `cargo build --release`, and then\n\
+             copy target/release/{DRIVER} to {0}, or set KERNWAY_OPENCL_DRIVER to its path.\n\
+             The wheel, the .deb and `cargo xtask install` all bring it",
             folder.display()
         )
     })?;

@@ -12,7 +12,7 @@ use anyhow::Result;
 
 pub use device::OpenClDevice;
 pub use driver::{DRIVER, ICD_FILE, find_driver, library_folder, write_icd_file};
-pub use process::{pass_on, private_folder, supervise};
+pub use process::{pass_on, private_folder, require_linux, supervise};
 
 use crate::link_args::{LinkArgs, NodeArgs};
 use crate::trace::{Recording, TraceOutputs};

@@ -7,9 +7,9 @@ use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Command, ExitCode, ExitStatus};
 use std::{env, io, mem, path, ptr};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use libc::{SIGALRM, SIGCHLD, SIGHUP, SIGINT, SIGPIPE, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, c_int};
-use rustix::process::{Pid, Signal, getpid, getppid, kill_process, set_parent_process_death_signal};
+use rustix::process::{Pid, Signal, kill_process};
 use signal_hook::iterator::SignalsInfo;
 use signal_hook::iterator::exfiltrator::WithRawSiginfo;
 use signal_hook::low_level::{emulate_default_handler, signal_name};
@@ -31,7 +31,7 @@ pub fn supervise(mut program: Command) -> Result<ExitStatus> {
         }
         for received in signals.wait() {
             // The terminal sends its keys to the whole group, so the program has those already.
-            let is_key = received.si_code == libc::SI_KERNEL && matches!(received.si_signo, SIGINT | SIGQUIT);
+            let is_key = is_from_system(&received) && matches!(received.si_signo, SIGINT | SIGQUIT);
             let signal = Signal::from_named_raw(received.si_signo).filter(|signal| *signal != Signal::CHILD && !is_key);
             if let Some(signal) = signal {
                 // If the program has just ended, the next turn sees it.
@@ -54,7 +54,10 @@ pub fn pass_on(status: ExitStatus) -> ExitCode {
 }
 
 /// Has the system kill the process when this thread ends, however that comes about.
+#[cfg(target_os = "linux")]
 pub fn end_with_us(command: &mut Command) {
+    use rustix::process::{getpid, getppid, set_parent_process_death_signal};
+
     let us = getpid();
     let ask = move || {
         set_parent_process_death_signal(Some(Signal::KILL))?;
@@ -64,11 +67,30 @@ pub fn end_with_us(command: &mut Command) {
     unsafe { command.pre_exec(ask) };
 }
 
+/// Other systems cannot promise that, so the process is not started. Commands ask [`require_linux`] first.
+#[cfg(not(target_os = "linux"))]
+pub fn end_with_us(command: &mut Command) {
+    // SAFETY: between fork and exec this does nothing.
+    unsafe { command.pre_exec(|| Err(io::Error::from_raw_os_error(libc::ENOTSUP))) };
+}
+
+pub fn require_linux(what: &str) -> Result<()> {
+    ensure!(cfg!(target_os = "linux"), "{what} works only on Linux; use a Linux machine, virtual machine or container");
+    Ok(())
+}
+
 /// A temporary folder that only this user can enter. Its path is absolute, since programs change folder.
 pub fn private_folder(prefix: &str) -> Result<TempDir> {
     let parent = path::absolute(env::temp_dir()).unwrap_or_else(|_| "/tmp".into());
     let folder = tempfile::Builder::new().prefix(prefix).permissions(Permissions::from_mode(0o700)).tempdir_in(&parent);
     folder.with_context(|| format!("cannot write to {}; set TMPDIR to another folder", parent.display()))
+}
+
+fn is_from_system(signal: &libc::siginfo_t) -> bool {
+    #[cfg(target_os = "linux")]
+    return signal.si_code == libc::SI_KERNEL;
+    #[cfg(not(target_os = "linux"))]
+    return signal.si_pid == 0;
 }
 
 fn is_ignored(signal: c_int) -> bool {

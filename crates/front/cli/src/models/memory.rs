@@ -4,10 +4,21 @@
 use std::fs;
 
 /// The most that has been resident since the start or since [`restart_peak`], in millions of bytes.
+#[cfg(target_os = "linux")]
 pub fn peak_mb() -> Option<f64> {
     let status = fs::read_to_string("/proc/self/status").ok()?;
     let kibibytes = status.lines().find_map(|line| line.strip_prefix("VmHWM:"))?.split_whitespace().next()?;
     Some(kibibytes.parse::<f64>().ok()? * 1024.0 / 1e6)
+}
+
+/// The most that has been resident since the start: macOS cannot measure afresh.
+#[cfg(target_os = "macos")]
+pub fn peak_mb() -> Option<f64> {
+    // SAFETY: zeros are a valid structure, which the call fills.
+    unsafe {
+        let mut usage: libc::rusage = std::mem::zeroed();
+        (libc::getrusage(libc::RUSAGE_SELF, &raw mut usage) == 0).then_some(usage.ru_maxrss as f64 / 1e6)
+    }
 }
 
 /// Gives freed memory back to the system, and measures the peak afresh from what is left.

@@ -2,13 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::ffi::c_int;
+use std::fs::File;
 use std::os::fd::IntoRawFd;
 use std::ptr::null_mut;
 use std::sync::{Arc, Mutex, Weak};
 
 use kernway_calls::*;
 use kernway_container::{Argument, ArgumentKind, ComputeUnit};
-use rustix::fs::{MemfdFlags, memfd_create};
 
 use super::info::Info;
 use super::{put, text};
@@ -92,7 +92,7 @@ unsafe extern "C" fn xclGetMemObjectFd(buffer: cl_mem, place: *mut c_int) -> cl_
     code(|| {
         let buffer = Buffer::find(buffer)?;
         require(!place.is_null(), CL_INVALID_VALUE)?;
-        let number = memfd_create("buffer", MemfdFlags::CLOEXEC).map_err(|_| CL_OUT_OF_RESOURCES)?.into_raw_fd();
+        let number = File::open("/dev/null").map_err(|_| CL_OUT_OF_RESOURCES)?.into_raw_fd();
         lock(&EXPORTED).insert(number, Arc::downgrade(&buffer));
         // SAFETY: the program gave the place for this.
         unsafe { put(place, number) };

@@ -3,15 +3,12 @@
 
 use std::error::Error;
 use std::ffi::{CStr, CString, c_int};
-use std::fs::File;
-use std::io::Write;
-use std::os::fd::AsRawFd;
+use std::io;
 use std::ptr::null_mut;
 use std::time::{Duration, Instant};
 
 use kernway_calls::*;
 use kernway_container::native;
-use rustix::fs::{MemfdFlags, memfd_create};
 
 use super::{Shape, Value};
 use crate::schedule::activity;
@@ -28,6 +25,23 @@ pub struct Library {
 #[repr(align(64))]
 struct Block(#[expect(dead_code, reason = "the kernel reads it")] [u8; 64]);
 
+/// The file stays open, since the system would take a later library under a reused file number for this one.
+#[cfg(target_os = "linux")]
+fn as_file(image: &[u8]) -> io::Result<String> {
+    use std::io::Write;
+    use std::os::fd::IntoRawFd;
+
+    let mut file = std::fs::File::from(rustix::fs::memfd_create("kernels", rustix::fs::MemfdFlags::CLOEXEC)?);
+    file.write_all(image)?;
+    // Not `/proc/self`, which a debugger would read as its own.
+    Ok(format!("/proc/{}/fd/{}", std::fs::read_link("/proc/self")?.display(), file.into_raw_fd()))
+}
+
+#[cfg(not(target_os = "linux"))]
+fn as_file(_image: &[u8]) -> io::Result<String> {
+    Err(io::Error::other("they are a Linux library, and this is not Linux"))
+}
+
 impl Library {
     pub fn open(image: &[u8]) -> Result<Self> {
         Self::load(image).map_err(|error| {
@@ -38,14 +52,10 @@ impl Library {
     }
 
     fn load(image: &[u8]) -> std::result::Result<Self, Box<dyn Error>> {
-        // Both are kept for good. Threads may still be leaving the library after it is closed, and the system would
-        // take a later library under a reused file number for this one.
-        let file = Box::leak(Box::new(File::from(memfd_create("kernels", MemfdFlags::CLOEXEC)?)));
-        file.write_all(image)?;
-        // Not `/proc/self`, which a debugger would read as its own.
-        let path = format!("/proc/{}/fd/{}", std::fs::read_link("/proc/self")?.display(), file.as_raw_fd());
+        let path = as_file(image)?;
         // SAFETY: a container is a program that the user chose to run, and its library has the interface of `native`.
         unsafe {
+            // Kept for good: threads may still be leaving it after it is closed.
             let library = Box::leak(Box::new(libloading::Library::new(path)?));
             let open: native::Open = *library.get("kernway_kernels_open")?;
             let announce: native::Announce = *library.get("kernway_kernels_announce")?;

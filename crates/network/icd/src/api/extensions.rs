@@ -6,7 +6,7 @@ use super::arguments::{require, text};
 use super::platform::check_platform;
 use super::{Success, finish};
 use super::{collectives, nodes};
-use crate::core::Result;
+use crate::core::{Result, log};
 use crate::entry::{dispatch_table, guard};
 
 pub(super) const PLATFORM_EXTENSIONS: &[&str] = &["cl_khr_icd", "cl_wwu_collective", "cl_wwu_dcl"];
@@ -14,7 +14,7 @@ pub(super) const PLATFORM_EXTENSIONS: &[&str] = &["cl_khr_icd", "cl_wwu_collecti
 fn address_of(name: &[u8]) -> Option<*mut c_void> {
     let core = dispatch_table();
     Some(match name {
-        b"clIcdGetPlatformIDsKHR" => core.clGetPlatformIDs? as _,
+        b"clIcdGetPlatformIDsKHR" => clIcdGetPlatformIDsKHR as _,
         // ocl-icd asks for this one before it has a platform.
         b"clGetPlatformInfo" => core.clGetPlatformInfo? as _,
         b"clCreateCommandQueueWithPropertiesKHR" => core.clCreateCommandQueueWithProperties? as _,
@@ -59,12 +59,33 @@ pub unsafe fn clGetExtensionFunctionAddressForPlatform(
     unsafe { clGetExtensionFunctionAddress(name) }
 }
 
+/// What an ICD loader asks. A registered driver is in every OpenCL program on the machine, and many take the first
+/// platform, so it offers none until the user asks for it.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn clIcdGetPlatformIDsKHR(
     room: cl_uint,
     platforms: *mut cl_platform_id,
     count: *mut cl_uint,
 ) -> cl_int {
-    // SAFETY: the same contract.
-    unsafe { guard(&[], |calls| calls.clGetPlatformIDs(room, platforms, count)) }
+    let answer = |calls: &dyn Calls| {
+        // SAFETY: the caller's array and count, under the same contract.
+        unsafe {
+            if is_asked_for() {
+                return calls.clGetPlatformIDs(room, platforms, count);
+            }
+            log::info("offering no platform: no node is named; set KERNWAY_NODES");
+            if let Some(count) = count.as_mut() {
+                *count = 0;
+            }
+            CL_PLATFORM_NOT_FOUND_KHR
+        }
+    };
+    // SAFETY: there is no error argument.
+    unsafe { guard(&[], answer) }
+}
+
+/// An empty list counts, for a program that adds its own nodes. So does a faulty one, which is reported later.
+fn is_asked_for() -> bool {
+    std::env::var_os("KERNWAY_NODES").is_some()
+        || !kernway_link::nodes_from_environment().is_ok_and(|nodes| nodes.is_empty())
 }

@@ -27,9 +27,9 @@ use kernway_calls::Native;
 use kernway_link::{Incoming, Receiver, Sender};
 
 use crate::Worker;
+use crate::system::OPENCL_LIBRARY as LOADER;
 use service::Service;
 
-const LOADER: &str = "libOpenCL.so.1";
 /// Short commands end sooner than another thread would wake, so this one watches them for a while.
 const WATCH_TIME: Duration = Duration::from_micros(150);
 /// While messages keep coming, commands are started and reported after every so many.

@@ -6,9 +6,11 @@ use std::io;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::FileExt;
 
-use rustix::fs::{FallocateFlags, MemfdFlags, OFlags, fallocate, fcntl_setfl, memfd_create};
+use rustix::fs::{OFlags, fcntl_setfl};
 
-/// A file in memory, since a full pipe would stop the kernel.
+use crate::system;
+
+/// A file, since a full pipe would stop the kernel.
 pub struct Printed {
     file: File,
     taken: u64,
@@ -16,13 +18,13 @@ pub struct Printed {
 
 impl Printed {
     pub fn capture() -> io::Result<Printed> {
-        let file = memfd_create("kernway-printed", MemfdFlags::CLOEXEC)?;
+        let file = system::nameless_file("kernway-printed")?;
         fcntl_setfl(&file, OFlags::APPEND)?;
         // SAFETY: both descriptors are open, and standard output stays so.
         if unsafe { libc::dup2(file.as_raw_fd(), libc::STDOUT_FILENO) } < 0 {
             return Err(io::Error::last_os_error());
         }
-        Ok(Printed { file: file.into(), taken: 0 })
+        Ok(Printed { file, taken: 0 })
     }
 
     /// Hands over, in pieces, what has been printed since the last time.
@@ -35,7 +37,7 @@ impl Printed {
             self.taken += count as u64;
         }
         if self.taken > before {
-            let _ = fallocate(&self.file, FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE, 0, self.taken);
+            system::discard_start(&self.file, self.taken);
         }
     }
 }

@@ -13,6 +13,7 @@ use super::crash::{self, Crashes};
 use super::handle::Worker;
 use super::memory;
 use crate::control::{Control, ToWorker};
+use crate::system;
 use crate::tally::Counter;
 use crate::waiting::wait_for;
 
@@ -76,17 +77,17 @@ impl Guard {
             let mut sources = [
                 PollFd::new(&self.crashes, PollFlags::IN),
                 PollFd::new(&self.control, PollFlags::IN),
-                PollFd::new(&self.client, PollFlags::RDHUP),
+                system::hang_up(&self.client),
             ];
             wait_for(&mut sources, Some(Instant::now() + period));
-            let [crashed, addressed, client_gone] = sources.map(|source| !source.revents().is_empty());
+            let [crashed, addressed] = [0, 1].map(|at| !sources[at].revents().is_empty());
             if crashed {
                 self.report_crash();
             }
             if addressed {
                 self.obey_parent();
             }
-            if client_gone {
+            if system::has_hung_up(&sources[2]) {
                 thread::sleep(GRACE);
                 self.end();
             }

@@ -1,6 +1,5 @@
 //! One client's share of memory.
 
-use std::fs;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
@@ -41,13 +40,8 @@ impl Drop for Reservation {
     }
 }
 
-/// Counts the pages that the process has touched and that no file backs. Address space is free: CUDA reserves terabytes.
+/// Address space is not counted: CUDA reserves terabytes.
 pub(super) fn check_resident(limit: u64) -> Result<(), OverMemoryLimit> {
-    let status = fs::read_to_string("/proc/self/status").unwrap_or_default();
-    let kibibytes = |line: &str| {
-        let (name, value) = line.strip_suffix(" kB")?.split_once(':')?;
-        matches!(name, "RssAnon" | "RssShmem" | "VmSwap").then(|| value.trim().parse::<u64>().ok())?
-    };
-    let needed = status.lines().filter_map(kibibytes).sum::<u64>() << 10;
+    let needed = crate::system::private_bytes();
     if needed <= limit { Ok(()) } else { Err(OverMemoryLimit { needed, limit }) }
 }

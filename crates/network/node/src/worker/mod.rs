@@ -7,7 +7,7 @@ mod memory;
 mod peers;
 
 use std::convert::Infallible;
-use std::fs::{self, File};
+use std::fs::File;
 use std::io;
 use std::net::TcpStream;
 use std::os::fd::{AsFd, AsRawFd};
@@ -18,7 +18,6 @@ use std::time::{Duration, Instant};
 
 use kernway_link::{Admission, Service};
 use rustix::event::{PollFd, PollFlags};
-use rustix::process::{Signal, set_parent_process_death_signal};
 
 use self::crash::Crashes;
 use self::guard::Guard;
@@ -27,7 +26,7 @@ pub use self::memory::{OverMemoryLimit, Reservation};
 use crate::control::{Control, ToWorker};
 use crate::tally::Tally;
 use crate::waiting::wait_for;
-use crate::{Outcome, modules, opencl};
+use crate::{Outcome, modules, opencl, system};
 
 /// A spare starts as the last one takes a client, and must not take the processor from that client's first calls.
 const IDLE_BEFORE_WARMING: Duration = Duration::from_millis(250);
@@ -35,15 +34,12 @@ const IDLE_BEFORE_WARMING: Duration = Duration::from_millis(250);
 /// The whole life of a worker process. It returns only if the process was not started by a node, or cannot work.
 pub fn run_worker() -> io::Result<Infallible> {
     // Had the parent died before this, the read below would fail.
-    set_parent_process_death_signal(Some(Signal::KILL))?;
+    system::become_worker()?;
     let control = Arc::new(Control(io::stdin().as_fd().try_clone_to_owned()?));
     let (ToWorker::Setup(setup), Some(tally)) = control.receive()? else {
         return Err(io::Error::other("the parent sent no settings"));
     };
     empty_standard_input()?;
-    // Niceties: `top` would show "exe", and a machine out of memory should lose a client before it loses the node.
-    let _ = fs::write("/proc/self/comm", "kernway-worker");
-    let _ = fs::write("/proc/self/oom_score_adj", "500");
     let crashes = Crashes::catch()?;
     let warming = setup.warm_up.then(|| warm_up_if_idle(&control, setup.settings.platform.clone())).flatten();
 

@@ -83,9 +83,12 @@ function_table!(Functions {
     fn clReleaseEvent(event: Handle) -> Status;
 });
 
+const LOADER: &str =
+    if cfg!(target_os = "macos") { "/System/Library/Frameworks/OpenCL.framework/OpenCL" } else { "libOpenCL.so.1" };
+
 impl Functions {
     pub fn get() -> Result<&'static Functions> {
-        static API: LazyLock<Result<Functions, String>> = LazyLock::new(|| Functions::open("libOpenCL.so.1"));
+        static API: LazyLock<Result<Functions, String>> = LazyLock::new(|| Functions::open(LOADER));
         API.as_ref().map_err(|message| Error::Unavailable(message.clone()))
     }
 

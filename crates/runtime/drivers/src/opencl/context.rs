@@ -25,7 +25,11 @@ pub fn devices() -> Result<Vec<DeviceId>> {
     let _turn = ONE_AT_A_TIME.lock().unwrap_or_else(PoisonError::into_inner);
     let api = Functions::get()?;
     // SAFETY: it writes the count, and no more handles than there is room for.
-    let platforms = handles(|capacity, list, count| unsafe { (api.clGetPlatformIDs)(capacity, list, count) });
+    let mut platforms = handles(|capacity, list, count| unsafe { (api.clGetPlatformIDs)(capacity, list, count) });
+    // Registering our own driver must not renumber this machine's devices. Under `exec` it is the only platform.
+    if platforms.len() > 1 {
+        platforms.retain(|&platform| !platform_name(api, platform).is_ok_and(|name| name == "Kernway"));
+    }
     let of_platform = |platform| {
         // SAFETY: as above.
         let devices = handles(|capacity, list, count| unsafe {
@@ -43,11 +47,19 @@ fn handles(query: impl Fn(u32, *mut Handle, *mut u32) -> Status) -> Vec<Handle> 
     if count > 0 && query(count, list.as_mut_ptr(), ptr::null_mut()) == api::SUCCESS { list } else { Vec::new() }
 }
 
+fn platform_name(api: &Functions, platform: Handle) -> Result<String> {
+    // SAFETY: it writes the size, and no more bytes than there is room for.
+    let name = api::query_bytes(|room, value, size| unsafe {
+        (api.clGetPlatformInfo)(platform, api::PLATFORM_NAME, room, value, size)
+    });
+    Ok(text_of(&name?))
+}
+
 impl DeviceId {
     pub fn info(&self) -> Result<Info> {
         let threads = self.number(api::DEVICE_MAX_WORK_GROUP_SIZE)?.min(self.number(api::DEVICE_MAX_WORK_ITEM_SIZES)?);
         // NVIDIA keeps the start of local memory for itself, and a launch that asks for all that it reports fails.
-        let reserved = if self.platform_name()?.starts_with("NVIDIA") { 16 } else { 0 };
+        let reserved = if platform_name(self.api, self.platform)?.starts_with("NVIDIA") { 16 } else { 0 };
         Ok(Info {
             name: text_of(&self.property(api::DEVICE_NAME)?),
             level: GpuLevel::OpenCl,
@@ -56,14 +68,6 @@ impl DeviceId {
             processors: self.number(api::DEVICE_MAX_COMPUTE_UNITS)? as u32,
             memory_bytes: self.number(api::DEVICE_GLOBAL_MEM_SIZE)?,
         })
-    }
-
-    fn platform_name(&self) -> Result<String> {
-        // SAFETY: it writes the size, and no more bytes than there is room for.
-        let name = api::query_bytes(|room, value, size| unsafe {
-            (self.api.clGetPlatformInfo)(self.platform, api::PLATFORM_NAME, room, value, size)
-        });
-        Ok(text_of(&name?))
     }
 
     fn property(&self, what: u32) -> Result<Vec<u8>> {

@@ -55,6 +55,9 @@ pub struct ProjectArgs {
 }
 
 pub fn project(command: ProjectCommand) -> Result<ExitCode> {
+    if !matches!(command, ProjectCommand::Show(_) | ProjectCommand::Import(_) | ProjectCommand::New { .. }) {
+        launch::require_linux("building or running a project")?;
+    }
     match command {
         ProjectCommand::Show(args) => show::show(&args.open_chosen()?, args.json)?,
         ProjectCommand::Build(args) => build::build(&args)?,
