@@ -6,6 +6,7 @@ mod arm;
 mod bench;
 mod fuzz;
 mod install_check;
+mod macos;
 mod opencl;
 mod peak;
 mod piglit;
@@ -35,6 +36,7 @@ usage: cargo xtask TASK
   fuzz NAME SECS   run a fuzz target: frames, 842, onnx or module
   arm build        cross-build the node for 64-bit Arm Linux
   arm check MODEL..  check the templates, and these models, on such a node under qemu-aarch64 (slow)
+  macos [ARGS]     cargo check for aarch64-apple-darwin, from Linux
   peak THREADS     measure this machine's f32 multiply-add peak, in GFLOP/s
   install-check    install the last commit with cargo install, and run a model outside the checkout (slow)";
 
@@ -52,6 +54,7 @@ fn main() -> ExitCode {
         ["fuzz", target, seconds] => fuzz::fuzz(target, seconds),
         ["arm", "check", models @ ..] => arm::check(models),
         ["arm", "build"] => arm::build("release").map(|folder| println!("{}", folder.display())),
+        ["macos", rest @ ..] => macos::check(rest),
         ["peak", threads] => peak::print(threads),
         ["install-check"] => install_check::check(),
         _ => {

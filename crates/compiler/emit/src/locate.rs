@@ -18,7 +18,8 @@ pub(crate) fn llvm_candidates() -> Box<dyn Iterator<Item = PathBuf>> {
     let current_toolchain = || Some(llvm_in(&ask("rustc".into(), &["--print", "sysroot"])?.join("lib")));
     let conda = || Some(llvm_in(&Path::new(&setting("CONDA_PREFIX")?).join("lib")));
     let homebrew = || cfg!(target_os = "macos").then(|| llvm_in(Path::new("/opt/homebrew/opt/llvm/lib")));
-    let places: [fn() -> Option<Vec<PathBuf>>; 5] = [configured, building_toolchain, current_toolchain, conda, homebrew];
+    let places: [fn() -> Option<Vec<PathBuf>>; 5] =
+        [configured, building_toolchain, current_toolchain, conda, homebrew];
     let system = SYSTEM_VERSIONS.rev().flat_map(|major| {
         [format!("libLLVM.so.{major}.1"), format!("libLLVM-{major}.so.1"), format!("libLLVM-{major}.so")]
             .map(PathBuf::from)

@@ -5,9 +5,12 @@ use std::sync::Arc;
 
 use kernway_base::LibraryCall;
 use kernway_device::{Error, Executable, Image, Queue, Result, SharedBytes};
-use memmap2::{Mmap, MmapMut};
+#[cfg(not(target_os = "macos"))]
+use memmap2::Mmap as Code;
 
 use super::libraries::{Libraries, call_at};
+#[cfg(target_os = "macos")]
+use super::macos::{Code, map_code};
 use super::memory::{Block, check_room};
 use super::pool::Pool;
 use super::queue::CpuQueue;
@@ -26,7 +29,7 @@ pub(super) struct Loaded {
     pub library_calls: Vec<Option<LibraryCall>>,
     pub weight_addresses: Vec<u64>,
     // What the addresses above point into.
-    _code: Mmap,
+    _code: Code,
     _weights_in_place: Vec<SharedBytes>,
     _copied_weights: Block,
 }
@@ -67,8 +70,9 @@ impl Executable for CpuExecutable {
 }
 
 /// The pages are never writable and executable at once.
-fn map_code(code: &[u8]) -> std::io::Result<Mmap> {
-    let mut map = MmapMut::map_anon(code.len())?;
+#[cfg(not(target_os = "macos"))]
+fn map_code(code: &[u8]) -> std::io::Result<Code> {
+    let mut map = memmap2::MmapMut::map_anon(code.len())?;
     map.copy_from_slice(code);
     map.make_exec()
 }

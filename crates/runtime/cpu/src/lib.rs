@@ -6,9 +6,12 @@ mod executable;
 mod level;
 mod libraries;
 mod limits;
+#[cfg(target_os = "macos")]
+mod macos;
 mod memory;
 mod pool;
 mod queue;
+#[cfg(not(target_os = "macos"))]
 mod topology;
 
 use std::fmt;
@@ -20,7 +23,10 @@ pub use level::{LEVEL_VARIABLE, host_level};
 use libraries::NoLibraries;
 pub use libraries::{Buffers, Libraries, Plan};
 pub use limits::memory_limit;
+#[cfg(target_os = "macos")]
+pub use macos::{cpu_name, default_threads, host_caches};
 use pool::Pool;
+#[cfg(not(target_os = "macos"))]
 pub use topology::{cpu_name, default_threads, host_caches};
 
 /// Far more threads than any machine gains from; a greater number is a mistake.

@@ -4,7 +4,8 @@ use std::fs;
 use std::path::Path;
 use std::sync::OnceLock;
 
-use super::topology::field;
+#[cfg(target_os = "macos")]
+use super::macos::physical_memory;
 
 /// The smaller of the physical memory and the limits of the process's cgroups, in bytes, as first read.
 pub fn memory_limit() -> u64 {
@@ -16,8 +17,9 @@ pub fn memory_limit() -> u64 {
     })
 }
 
+#[cfg(not(target_os = "macos"))]
 fn physical_memory() -> Option<u64> {
-    field("/proc/meminfo", "MemTotal")?.strip_suffix(" kB")?.parse::<u64>().ok()?.checked_mul(1024)
+    super::topology::field("/proc/meminfo", "MemTotal")?.strip_suffix(" kB")?.parse::<u64>().ok()?.checked_mul(1024)
 }
 
 /// Every ancestor's limit binds too. Inside a container only the topmost folders exist, and they are the container's.

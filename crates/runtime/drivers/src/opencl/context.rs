@@ -134,7 +134,7 @@ impl Context {
             alignment: id.number(api::DEVICE_MEM_BASE_ADDR_ALIGN)? as usize / 8,
             max_buffer_bytes: id.number(api::DEVICE_MAX_MEM_ALLOC_SIZE)? as usize,
             can_round_correctly: id.number(api::DEVICE_SINGLE_FP_CONFIG)? & api::FP_CORRECTLY_ROUNDED_DIVIDE_SQRT != 0,
-            is_pocl: id.platform_name()? == "Portable Computing Language",
+            is_pocl: platform_name(id.api, id.platform)? == "Portable Computing Language",
         })
     }
 
