@@ -21,15 +21,26 @@ const PACKAGES: &[(&str, &str)] = &[
     ("opencl-clhpp-headers", "/usr/include/CL/cl2.hpp"),
     ("piglit", "/usr/bin/piglit"),
     ("qemu-user", "/usr/bin/qemu-aarch64"),
+    ("slurm-client", "/usr/bin/srun"),
+    ("slurmctld", "/usr/sbin/slurmctld"),
+    ("slurmd", "/usr/sbin/slurmd"),
     ("xilinx-bootgen", "/usr/bin/bootgen"),
 ];
+
+/// Debian starts these as it installs them, but the tests run daemons of their own.
+const SERVICES: &[(&str, &str)] =
+    &[("munge", "/usr/sbin/munged"), ("slurmctld", "/usr/sbin/slurmctld"), ("slurmd", "/usr/sbin/slurmd")];
 
 /// A failure is only a warning: the tests that need a package then skip, and are counted.
 pub fn install() {
     let missing = PACKAGES.iter().filter(|(_, file)| !Path::new(file).exists());
     let missing: Vec<_> = missing.map(|(package, _)| *package).collect();
     let can_install = is_root() && succeeds("apt-get", &["--version"]);
+    let new_services: Vec<_> = SERVICES.iter().filter(|(_, daemon)| !Path::new(daemon).exists()).collect();
     let is_ready = missing.is_empty() || (can_install && apt_install(&missing).is_ok());
+    for (service, _) in new_services.iter().filter(|_| can_install) {
+        succeeds("systemctl", &["disable", "--now", service]);
+    }
     if !is_ready {
         eprintln!("warning: some tests will be skipped without these packages: {}", missing.join(" "));
     }

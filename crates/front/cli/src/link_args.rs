@@ -1,10 +1,11 @@
 //! The flags of every command that reaches a node.
 
+use std::env;
 use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::Args;
-use kernway_link::{Address, Compression, Options, nodes_from_environment, parse_nodes, parse_switch};
+use kernway_link::{Address, Compression, Options, asks_for_slurm, nodes_from_environment, parse_nodes, parse_switch};
 
 #[derive(Args, Clone, Default)]
 pub struct LinkArgs {
@@ -21,7 +22,7 @@ pub struct LinkArgs {
 
 #[derive(Args, Clone, Default)]
 pub struct NodeArgs {
-    /// Nodes, as HOST, HOST:PORT or [V6]:PORT [default: KERNWAY_NODES]
+    /// Nodes, as HOST, HOST:PORT or [V6]:PORT; or slurm, for one on each host of this allocation [default: KERNWAY_NODES]
     #[arg(long, value_name = "A,B")]
     pub nodes: Vec<String>,
 }
@@ -39,6 +40,12 @@ impl LinkArgs {
 }
 
 impl NodeArgs {
+    /// Whether the flag, or else the environment, asks for nodes on the hosts of a Slurm allocation.
+    pub fn are_slurms(&self) -> bool {
+        let list = if self.nodes.is_empty() { env::var("KERNWAY_NODES").ok() } else { Some(self.nodes.join("\n")) };
+        list.is_some_and(|list| asks_for_slurm(&list))
+    }
+
     /// Those of the flag, or else of the environment. It may be none.
     pub fn addresses(&self) -> Result<Vec<Address>> {
         Ok(if self.nodes.is_empty() { nodes_from_environment() } else { parse_nodes(&self.nodes.join("\n")) }?)

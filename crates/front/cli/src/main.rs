@@ -12,6 +12,7 @@ mod launch;
 mod link_args;
 #[cfg(feature = "compiler")]
 mod models;
+mod slurm;
 mod terminal;
 mod trace;
 

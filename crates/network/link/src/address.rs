@@ -12,6 +12,7 @@ use crate::{Error, Result, text};
 
 pub const DEFAULT_PORT: u16 = 25025;
 const MAX_NODES: usize = 4096;
+const SLURM: &str = "slurm";
 
 /// `host`, `host:port`, `[v6]:port` or a bare IPv6 address.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
@@ -78,23 +79,42 @@ pub fn nodes_from_environment() -> Result<Vec<Address>> {
     }
 }
 
+/// Whether the list is the one word that has the `kernway` command start nodes through Slurm.
+pub fn asks_for_slurm(list: &str) -> bool {
+    let mut names = names(list).map(|(_, name)| name).peekable();
+    names.peek().is_some() && names.all(|name| name.eq_ignore_ascii_case(SLURM))
+}
+
 fn read_list(file: &Path) -> Result<Vec<Address>> {
     let list = text::read(file)
         .map_err(|cause| Error::Setting(format!("cannot read the list of nodes {}: {cause}", file.display())))?;
     parse_list(&list, |line| format!("{}:{line}: ", file.display()))
 }
 
+/// Each with the number of its line.
+fn names(list: &str) -> impl Iterator<Item = (usize, &str)> {
+    let is_separator = |c: char| c.is_whitespace() || ",;".contains(c);
+    let words =
+        text::lines(list).flat_map(move |(number, line)| line.split(is_separator).map(move |word| (number, word)));
+    words.filter(|(_, name)| !name.is_empty())
+}
+
 fn parse_list(list: &str, place: impl Fn(usize) -> String) -> Result<Vec<Address>> {
     let (mut nodes, mut seen) = (Vec::new(), HashSet::new());
-    for (number, line) in text::lines(list) {
-        for name in line.split(|c: char| c.is_whitespace() || ",;".contains(c)).filter(|name| !name.is_empty()) {
-            let node: Address = name.parse().map_err(|error| Error::Setting(format!("{}{error}", place(number))))?;
-            if seen.insert(node.clone()) {
-                nodes.push(node);
-            }
-            if nodes.len() > MAX_NODES {
-                return Err(Error::Setting(format!("{}a list may name at most {MAX_NODES} nodes", place(number))));
-            }
+    for (number, name) in names(list) {
+        if name.eq_ignore_ascii_case(SLURM) {
+            return Err(Error::Setting(format!(
+                "{}only the `kernway` command starts the nodes `slurm`, and with no others beside them: run a program \
+                 under `kernway exec --nodes slurm`; for a host of that name, write slurm:{DEFAULT_PORT}",
+                place(number)
+            )));
+        }
+        let node: Address = name.parse().map_err(|error| Error::Setting(format!("{}{error}", place(number))))?;
+        if seen.insert(node.clone()) {
+            nodes.push(node);
+        }
+        if nodes.len() > MAX_NODES {
+            return Err(Error::Setting(format!("{}a list may name at most {MAX_NODES} nodes", place(number))));
         }
     }
     Ok(nodes)

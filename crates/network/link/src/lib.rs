@@ -21,7 +21,7 @@ mod tls;
 
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 
-pub use address::{Address, DEFAULT_PORT, nodes_from_environment, parse_nodes};
+pub use address::{Address, DEFAULT_PORT, asks_for_slurm, nodes_from_environment, parse_nodes};
 pub use connect::{connect, connect_with_ticket};
 pub use error::{Error, Result};
 pub use gate::{Admission, Applicant, Progress, Visitor, accept};

@@ -16,9 +16,9 @@ pub fn devices(network: &NetworkArgs, json: bool) -> Result<()> {
     let local = DeviceKind::ALL.iter().flat_map(|kind| kind.devices());
     let all = local.chain(answers).flatten();
     if json {
-        return terminal::print_json(&all.map(|info| as_json(&info)).collect());
+        return terminal::print_json(&all.map(|info| as_json(network, &info)).collect());
     }
-    let rows: Vec<_> = all.map(|info| [info.device.to_string(), summary(&info)]).collect();
+    let rows: Vec<_> = all.map(|info| [network.name_of(&info.device), summary(&info)]).collect();
     terminal::print(terminal::table(&rows, 0))
 }
 
@@ -37,7 +37,8 @@ pub fn summary(DeviceInfo { description, targets, memory_bytes, limits, load, ..
     format!("{description}: {target}, {sizes}{} of memory{load}", DecimalBytes(*memory_bytes))
 }
 
-fn as_json(DeviceInfo { device, description, targets, memory_bytes, limits, load, .. }: &DeviceInfo) -> Value {
+fn as_json(network: &NetworkArgs, info: &DeviceInfo) -> Value {
+    let DeviceInfo { device, description, targets, memory_bytes, limits, load, .. } = info;
     let mut object = match *limits {
         Limits::Cpu { threads, l1_bytes, l2_bytes, .. } => {
             json!({ "threads": threads, "l1_bytes": l1_bytes, "l2_bytes": l2_bytes })
@@ -47,7 +48,7 @@ fn as_json(DeviceInfo { device, description, targets, memory_bytes, limits, load
         }
         _ => json!({}),
     };
-    object["name"] = device.to_string().into();
+    object["name"] = network.name_of(device).into();
     object["description"] = description.as_str().into();
     object["targets"] = targets.iter().map(ToString::to_string).collect();
     object["memory_bytes"] = (*memory_bytes).into();

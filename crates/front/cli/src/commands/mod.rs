@@ -1,5 +1,6 @@
 //! One function for each subcommand that needs no compiler. The others are in `models`.
 
+mod attached;
 pub mod devices;
 mod exec;
 pub mod icd;

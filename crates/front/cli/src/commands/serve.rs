@@ -10,8 +10,9 @@ use kernway_link::{Address, Compression, DEFAULT_PORT, KeyFile, Options, parse_s
 use kernway_node::{Config, Server, Settings};
 use tracing::level_filters::LevelFilter;
 
+use super::attached::Attachment;
 use super::key;
-use crate::terminal;
+use crate::{slurm, terminal};
 
 const DEFAULT_METRICS_PORT: u16 = 25026;
 
@@ -26,6 +27,11 @@ pub struct ServeArgs {
     /// The keys that clients may prove. It is made if it does not exist [default: your own]
     #[arg(long, value_name = "F")]
     key_file: Option<PathBuf>,
+    /// Take the only key from the first line of standard input, and stop when that input ends
+    #[arg(long, conflicts_with = "key_file")]
+    attached: bool,
+    #[arg(long, hide = true)]
+    slurm_task: bool,
     /// Encrypt links. A link is encrypted if either side wants that [default: on, except for clients on loopback]
     #[arg(long, value_name = "on|off", value_parser = parse_switch)]
     tls: Option<bool>,
@@ -60,10 +66,16 @@ pub struct WorkerArgs {
 pub fn serve(args: ServeArgs) -> Result<()> {
     let level = if args.quiet { LevelFilter::ERROR } else { log_level()? };
     start_logging(level);
-    let (listen, metrics) = (resolve(&args.listen)?, args.metrics.as_ref().map(resolve).transpose()?);
+    let task = args.slurm_task.then(slurm::Task::from_environment).transpose()?;
+    let listen = task.as_ref().map_or_else(|| resolve(&args.listen), |task| Ok(vec![task.listen]))?;
+    let metrics = args.metrics.as_ref().map(resolve).transpose()?;
     let cache = kernway_base::cache_folder().context("there is no home folder; set XDG_CACHE_HOME")?;
     let inherited = Options::from_environment()?;
-    let key_file = KeyFile::own(args.key_file.or(inherited.key_file).as_deref())?;
+    let attachment = args.attached.then(Attachment::read_key).transpose()?;
+    let key_file = match &attachment {
+        Some(attachment) => attachment.key_file.clone(),
+        None => KeyFile::own(args.key_file.or(inherited.key_file).as_deref())?,
+    };
     let is_new_key = key_file.create()?;
     let server = Server::start(Config {
         listen,
@@ -82,14 +94,20 @@ pub fn serve(args: ServeArgs) -> Result<()> {
             cache_limit: args.max_cache,
         },
     })?;
-    if !args.quiet {
+    if let Some(attachment) = &attachment {
+        attachment.stop_at_end_of_input()?;
+    } else if !args.quiet {
         introduce(&server, &key_file, is_new_key);
+    }
+    if let Some(address) = server.metrics_address().filter(|_| !args.quiet) {
+        terminal::note(format!("metrics at http://{address}/metrics"));
     }
     key::warn_if_others_can_read(&key_file);
     if args.tls == Some(false) && !server.address().ip().is_loopback() {
         tracing::warn!("with --tls off, the network can read a link, and take it over, unless its client asks for TLS");
     }
-    terminal::print(format!("listening on {}", server.address()))?;
+    let signature = task.map(|task| task.signature).unwrap_or_default();
+    terminal::print(format!("listening on {}{signature}", server.address()))?;
     server.run();
     Ok(())
 }
@@ -121,9 +139,6 @@ fn introduce(server: &Server, key_file: &KeyFile, is_new_key: bool) {
         node.host
     );
     terminal::note(text);
-    if let Some(address) = server.metrics_address() {
-        terminal::note(format!("metrics at http://{address}/metrics"));
-    }
 }
 
 fn log_level() -> Result<LevelFilter> {

@@ -15,6 +15,7 @@ pub use driver::{DRIVER, ICD_FILE, find_driver, library_folder, write_icd_file};
 pub use process::{pass_on, private_folder, require_linux, supervise};
 
 use crate::link_args::{LinkArgs, NodeArgs};
+use crate::slurm::JobNodes;
 use crate::trace::{Recording, TraceOutputs};
 use private_node::PrivateNode;
 
@@ -40,10 +41,18 @@ pub fn run(mut program: Command, options: &Options) -> Result<ExitStatus> {
                 .env("KERNWAY_BOARD_DEVICE", device.index.map_or("cpu".to_owned(), |index| format!("opencl:{index}")));
             device.node.iter().cloned().collect()
         }
+        None if options.nodes.are_slurms() => Vec::new(),
         None => options.nodes.addresses()?,
     };
     driver::make_the_only_platform(&mut program)?;
     let recording = Recording::start(&options.trace, &mut program)?;
+    let may_use_job = options.device.is_none() || nodes.iter().any(JobNodes::may_hold);
+    let job = (may_use_job && options.nodes.are_slurms()).then(JobNodes::start).transpose()?;
+    if let Some(job) = &job
+        && let Some(own) = nodes.first().map_or(Some(job.addresses()), |named| Some(vec![job.find(named)?]))
+    {
+        (nodes, link.key_file) = (own, Some(job.key_file.clone()));
+    }
     let private_node = nodes.is_empty().then(|| PrivateNode::start(link.key_file.as_deref())).transpose()?;
     if let Some(node) = &private_node {
         // So that the board, if it finds no device, blames this machine and not a node that the user named.
@@ -55,7 +64,7 @@ pub fn run(mut program: Command, options: &Options) -> Result<ExitStatus> {
     program.env("KERNWAY_NODES", nodes.join(",")).envs(link.variables());
 
     let status = process::supervise(program)?;
-    drop(private_node);
+    drop((private_node, job));
     recording.map(Recording::finish).transpose()?;
     Ok(status)
 }

@@ -7,6 +7,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, ensure};
+use clap::builder::ArgPredicate;
 use clap::{ArgAction, Args, Subcommand};
 use indicatif::ProgressBar;
 use kernway::{Extent, Record, Records, Tuner, TuningReport};
@@ -24,8 +25,9 @@ const LOG_SPACING: Duration = Duration::from_secs(10);
 
 #[derive(Args)]
 #[command(mut_arg("device", |device| device.action(ArgAction::Append).help(
-    "As for `run`. Repeat it to tune on several devices at once"
-)))]
+    "As for `run`. Repeat it to tune on several devices at once; all/cuda and its kin are all such devices of the \
+     nodes, and with --nodes the default is all/cpu"
+).default_value_if("nodes", ArgPredicate::IsPresent, "all/cpu")))]
 #[command(mut_arg("targets", |targets| targets.hide(true)), mut_arg("no_tuning", |flag| flag.hide(true)))]
 pub struct TuneArgs {
     #[command(flatten)]
@@ -77,7 +79,8 @@ enum RecordsAction {
 
 pub fn tune(args: TuneArgs) -> Result<()> {
     let start = Instant::now();
-    let TuneArgs { model, threads, budget, trial_limit, from_worst, json } = args;
+    let TuneArgs { mut model, threads, budget, trial_limit, from_worst, json } = args;
+    model.device = model.network.spell_out(&model.device)?;
     let args = RunArgs { model, threads, output: None };
     let cannot_tune = || format!("cannot tune {}", args.model.model.display());
     args.model.records().iter().try_for_each(Records::create).with_context(cannot_tune)?;
