@@ -19,7 +19,7 @@ pub use atomic_write::{Durability, write_atomically};
 pub use cost::{Arithmetic, Cost};
 pub use dim::{Atom, Dim, Requirement, Shape, Symbol, Term, contiguous_strides, display_shape, element_count};
 pub use dtype::{DType, Element};
-pub use folders::{cache_folder, config_folder};
+pub use folders::{cache_folder, config_folder, python_folders};
 pub use gpu_kernel::{GpuGrid, GpuKernel, GpuRecord, TensorAccess, TensorMap};
 pub use half::{bf16, f16};
 pub use library::{Convolution, Libraries, Library, LibraryCall, Operation, Product};

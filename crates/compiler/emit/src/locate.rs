@@ -57,11 +57,7 @@ pub(crate) fn nvrtc_candidates() -> Box<dyn Iterator<Item = PathBuf>> {
     let toolkit = || Some(nvrtc_under(Path::new(&setting("CUDA_PATH")?)));
     let system = || Some(["libnvrtc.so.13", "libnvrtc.so.12"].map(PathBuf::from).into());
     let usual_toolkit = || Some(nvrtc_under(Path::new("/usr/local/cuda")));
-    let wheels = || {
-        let paths = ask("python3".into(), &["-c", "import os, sys; print(os.pathsep.join(sys.path))"])?;
-        // The current folder is on that list, and is no place to take a library from.
-        Some(env::split_paths(&paths).filter(|path| path.is_absolute()).flat_map(|path| nvrtc_under(&path)).collect())
-    };
+    let wheels = || Some(kernway_base::python_folders().iter().flat_map(|path| nvrtc_under(path)).collect());
     let places: [fn() -> Option<Vec<PathBuf>>; 4] = [toolkit, system, usual_toolkit, wheels];
     Box::new(places.into_iter().filter_map(|place| place()).flatten())
 }

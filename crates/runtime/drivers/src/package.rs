@@ -3,8 +3,8 @@
 use std::env;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
-use std::process::Command;
 
+use kernway_base::python_folders;
 use libloading::Library;
 
 use crate::gpu::library;
@@ -64,7 +64,7 @@ impl Package {
         }
         let toolkit = setting("CUDA_PATH").into_iter().flat_map(|root| self.under(Path::new(&root)));
         let system = self.files.iter().map(PathBuf::from).chain(self.under(Path::new("/usr/local/cuda")));
-        let wheels = std::iter::once_with(python_folders).flatten().flatten().flat_map(|root| self.under(&root));
+        let wheels = std::iter::once_with(python_folders).flatten().flat_map(|root| self.under(&root));
         Box::new(toolkit.chain(system).chain(wheels))
     }
 
@@ -78,12 +78,6 @@ impl Package {
 
 fn setting(name: &str) -> Option<OsString> {
     env::var_os(name).filter(|value| !value.is_empty())
-}
-
-fn python_folders() -> Option<Vec<PathBuf>> {
-    let output = Command::new("python3").args(["-c", "import sys; print(*sys.path, sep='\\n')"]).output().ok()?;
-    // The current folder is on that list, and is no place to take a library from.
-    Some(String::from_utf8(output.stdout).ok()?.lines().map(PathBuf::from).filter(|path| path.is_absolute()).collect())
 }
 
 #[cfg(test)]
