@@ -46,7 +46,9 @@ impl Tiling {
         let (heads, keys) = (typical(&(&q.shape[0] * &q.shape[2])), typical(&k.shape[1]));
         let tiles = typical(&q.shape[1]).div_ceil(MMA_ROWS);
         // With processors to spare, the time is that of one warp's walk past the keys, so several share it.
-        let spread = [1, 2, 4].into_iter().find(|&warps| heads * tiles.div_ceil(warps) <= gpu.processors);
+        // Blocks for half of them are best: fewer copies of the keys are read, and the next kernel finds room.
+        let within = |blocks: usize| [1, 2, 4].into_iter().find(|&warps| heads * tiles.div_ceil(warps) <= blocks);
+        let spread = within(gpu.processors / 2).or(within(gpu.processors));
         let (query_warps, shares) = match spread {
             Some(warps) => (warps, (MOST_WARPS / warps).min(MOST_SHARES).min(keys.div_ceil(STEP))),
             None if q.shape[1].as_const().is_none() => (MOST_WARPS / 2, 1),

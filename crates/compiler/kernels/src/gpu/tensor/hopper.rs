@@ -87,10 +87,11 @@ impl Tiling {
         let stages = knobs.pick("stages", room.min(needed).clamp(2, MAX_STAGES), stages);
         let rows_first = rows > height && columns > width && knobs.flag("rows_first", false);
         // A kernel that starts early has its blocks put wherever there is room, often two to a processor while others
-        // are about to fall idle. That costs a long sum more than it gains by sharing with the kernels around it.
+        // are about to fall idle. That costs a long sum, or a single wave, more than it gains by sharing with the
+        // kernels around it.
         let tiling = Tiling { rows: height, columns: width, stages, residents, rows_first, is_exclusive: false };
         let may_share = residents == 1 && tiling.scratch_bytes(gpu) <= gpu.shared_bytes / 2;
-        Tiling { is_exclusive: may_share && knobs.flag("exclusive", steps >= LONG_SUM_STEPS), ..tiling }
+        Tiling { is_exclusive: may_share && knobs.flag("exclusive", steps >= LONG_SUM_STEPS || waves == 1), ..tiling }
     }
 
     fn scratch_bytes(self, gpu: &Gpu) -> usize {
