@@ -1,5 +1,6 @@
 //! Cross-builds for 64-bit Arm, and checks the result under qemu-user.
 
+use std::ffi::OsStr;
 use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -7,22 +8,30 @@ use std::process::{Command, Stdio};
 use anyhow::{Context, Result, ensure};
 
 use crate::shell::{cargo, output_of, root, run, target_folder};
-use crate::{python, system};
+use crate::{c_runtime, python, system};
 
 const TRIPLE: &str = "aarch64-unknown-linux-gnu";
 const LIBRARIES: &str = "/usr/aarch64-linux-gnu";
-/// One without dot products and one with them.
-const PROCESSORS: [&str; 2] = ["cortex-a53", "neoverse-n1"];
+const EMULATOR: &str = "qemu-aarch64";
+const TOOLS: &str = "aarch64-linux-gnu-";
+/// One without dot products and one with them, each with its best target.
+const PROCESSORS: [(&str, &str); 2] = [("cortex-a53", "aarch64"), ("neoverse-n1", "aarch64-dot")];
 
-/// Builds the command without its compiler, and the OpenCL driver. Returns their folder.
+/// Builds the command without its compiler, `kernway-run` and the OpenCL driver. Returns their folder, whose
+/// `c-runtime` holds the small runtime's libraries.
 pub fn build(profile: &str) -> Result<PathBuf> {
     system::install();
-    let folder = target_folder().join("arm");
-    let mut build = cargo(&["build", "--locked", "--no-default-features", "--target", TRIPLE, "--profile", profile]);
-    // conda-forge's newest pair of compiler and standard library may be a release behind ours.
-    build.arg("--ignore-rust-version").arg("--target-dir").arg(&folder).env("RUSTC", cross_compiler(TRIPLE)?);
-    run(build.env("CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER", "aarch64-linux-gnu-gcc"))?;
-    Ok(folder.join(TRIPLE).join(if profile == "dev" { "debug" } else { profile }))
+    let (target, compiler) = (target_folder().join("arm"), cross_compiler(TRIPLE)?);
+    let cross = |mut build: Command| {
+        // conda-forge's newest pair of compiler and standard library may be a release behind ours.
+        build.args(["--ignore-rust-version", "--target", TRIPLE, "--target-dir"]).arg(&target).env("RUSTC", &compiler);
+        run(build.env("CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER", format!("{TOOLS}gcc")))
+    };
+    cross(cargo(&["build", "--locked", "--no-default-features", "--profile", profile]))?;
+    cross(c_runtime::compile())?;
+    let folder = target.join(TRIPLE).join(if profile == "dev" { "debug" } else { profile });
+    c_runtime::install(&target.join(TRIPLE), &folder.join("c-runtime"), TOOLS)?;
+    Ok(folder)
 }
 
 /// A `rustc` that has the standard library of `triple`: the usual one, or else conda-forge's.
@@ -44,33 +53,94 @@ pub fn cross_compiler(triple: &str) -> Result<PathBuf> {
     Ok(folder.join("bin/rustc"))
 }
 
-/// Compiles here and runs on an emulated node: `doctor`'s suite, then `check` of each model against the reference.
+/// Compiles here, and on each emulated processor runs `doctor`'s suite and the models, on the small runtime and then
+/// on a node.
 pub fn check(models: &[&str]) -> Result<()> {
-    let node = build("dev")?.join("kernway");
-    run(&mut cargo(&["build", "--locked"]))?;
-    let settings = target_folder().join("arm/settings");
-    for processor in PROCESSORS {
-        let mut serve = Command::new("qemu-aarch64");
-        serve.arg(&node).args(["serve", "--listen", "127.0.0.1:0"]).stdout(Stdio::piped());
-        serve.env("QEMU_CPU", processor).env("QEMU_LD_PREFIX", LIBRARIES).env("XDG_CONFIG_HOME", &settings);
-        let mut server = serve.spawn().context("cannot start qemu-aarch64; install qemu-user")?;
-        let checked = check_node(server.stdout.take().expect("it is piped"), &settings, models);
-        server.kill()?;
-        server.wait()?;
+    let built = build("dev")?;
+    // With an example among them, the features are those of the tests, and nothing is compiled twice.
+    run(&mut cargo(&["build", "--locked", "--workspace", "--bin", "kernway", "--example", "xtask"]))?;
+    let digits = root().join("examples/digits/digits.onnx");
+    let models: Vec<_> = [digits].into_iter().chain(models.iter().map(PathBuf::from)).collect();
+    for (processor, target) in PROCESSORS {
+        let board = Board { built: &built, processor, target, models: &models };
+        let checked = board.check_c_example().and_then(|()| board.check_runner()).and_then(|()| board.check_node());
         checked.with_context(|| format!("on an emulated {processor}"))?;
     }
     Ok(())
 }
 
-fn check_node(announcement: impl std::io::Read, settings: &Path, models: &[&str]) -> Result<()> {
-    let line = BufReader::new(announcement).lines().next().context("the node did not start")??;
-    let device = format!("{}/cpu", line.rsplit(' ').next().unwrap_or_default());
-    let on_node = |arguments: &[&str]| {
-        let mut command = Command::new(target_folder().join("debug/kernway"));
-        run(command.args(arguments).args(["--device", &device]).env("XDG_CONFIG_HOME", settings))
-    };
-    on_node(&["doctor"])?;
-    let digits = root().join("examples/digits/digits.onnx");
-    on_node(&["check", &digits.to_string_lossy()])?;
-    models.iter().try_for_each(|model| on_node(&["check", model]))
+struct Board<'a> {
+    built: &'a Path,
+    processor: &'a str,
+    target: &'a str,
+    /// The digits example first.
+    models: &'a [PathBuf],
+}
+
+impl Board<'_> {
+    /// Whatever it starts under the emulator gets this processor.
+    fn command(&self, program: impl AsRef<OsStr>) -> Command {
+        let mut command = Command::new(program);
+        command.env("QEMU_CPU", self.processor).env("QEMU_LD_PREFIX", LIBRARIES);
+        command.env("XDG_CONFIG_HOME", self.built.join("settings"));
+        command
+    }
+
+    fn kernway(&self, subcommand: &str) -> Command {
+        let mut command = self.command(target_folder().join("debug/kernway"));
+        command.arg(subcommand);
+        command
+    }
+
+    fn compile(&self, model: &Path) -> Result<PathBuf> {
+        let module = self.built.join("checked.kwm");
+        run(self.kernway("compile").arg(model).args(["--target", self.target, "-o"]).arg(&module))?;
+        Ok(module)
+    }
+
+    fn check_c_example(&self) -> Result<()> {
+        let (prefix, program) = (self.built.join("c-runtime"), self.built.join("digits"));
+        let module = self.compile(&self.models[0])?;
+        for library in ["lib/libkernway_runtime.a", "lib/libkernway_runtime.so"] {
+            let mut link = Command::new(format!("{TOOLS}gcc"));
+            link.arg(root().join("examples/c/digits.c")).arg(prefix.join(library));
+            run(link.arg("-I").arg(prefix.join("include")).arg("-o").arg(&program))?;
+            let mut example = self.command(EMULATOR);
+            let read = output_of(example.arg(&program).arg(&module).env("LD_LIBRARY_PATH", prefix.join("lib")))?;
+            ensure!(read == "1\n7\n", "with {library}, the C example read {read:?}");
+        }
+        Ok(())
+    }
+
+    fn check_runner(&self) -> Result<()> {
+        let runner = format!("{EMULATOR} ./kernway-run");
+        run(self.kernway("doctor").args(["--target", self.target, "--runner", &runner]).current_dir(self.built))?;
+        let (python, script) = (python::test_environment()?, root().join("tests/python/through_runner.py"));
+        self.models.iter().try_for_each(|model| {
+            let mut compare = self.command(&python);
+            run(compare
+                .arg(&script)
+                .arg(model)
+                .arg(self.compile(model)?)
+                .arg(EMULATOR)
+                .arg(self.built.join("kernway-run")))
+        })
+    }
+
+    fn check_node(&self) -> Result<()> {
+        let mut serve = self.command(EMULATOR);
+        serve.arg(self.built.join("kernway")).args(["serve", "--listen", "127.0.0.1:0"]).stdout(Stdio::piped());
+        let mut server = serve.spawn().context("cannot start qemu-aarch64; install qemu-user")?;
+        let checked = self.check_on(server.stdout.take().expect("it is piped"));
+        server.kill()?;
+        server.wait()?;
+        checked
+    }
+
+    fn check_on(&self, announcement: impl std::io::Read) -> Result<()> {
+        let line = BufReader::new(announcement).lines().next().context("the node did not start")??;
+        let device = format!("{}/cpu", line.rsplit(' ').next().unwrap_or_default());
+        run(self.kernway("doctor").args(["--device", &device]))?;
+        self.models.iter().try_for_each(|model| run(self.kernway("check").arg(model).args(["--device", &device])))
+    }
 }

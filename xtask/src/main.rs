@@ -4,6 +4,7 @@
 
 mod arm;
 mod bench;
+mod c_runtime;
 mod fuzz;
 mod install_check;
 mod macos;
@@ -34,8 +35,9 @@ usage: cargo xtask TASK
   bench generation measure greedy decoding beside ONNX Runtime
   bench remote     measure runs on a node beside plain TCP
   fuzz NAME SECS   run a fuzz target: frames, 842, onnx or module
-  arm build        cross-build the node for 64-bit Arm Linux
-  arm check MODEL..  check the templates, and these models, on such a node under qemu-aarch64 (slow)
+  c-runtime DIR    build the small runtime's libraries, and lay them out under DIR with their header
+  arm build        cross-build the node and the small runtime for 64-bit Arm Linux
+  arm check MODEL..  check the templates, and these models, on both under qemu-aarch64 (slow)
   macos [ARGS]     cargo check for aarch64-apple-darwin, from Linux
   peak THREADS     measure this machine's f32 multiply-add peak, in GFLOP/s
   install-check    install the last commit with cargo install, and run a model outside the checkout (slow)";
@@ -52,6 +54,7 @@ fn main() -> ExitCode {
         ["lint"] => lint(),
         ["bench", rest @ ..] => bench::bench(rest),
         ["fuzz", target, seconds] => fuzz::fuzz(target, seconds),
+        ["c-runtime", prefix] => c_runtime::build(prefix.as_ref()),
         ["arm", "check", models @ ..] => arm::check(models),
         ["arm", "build"] => arm::build("release").map(|folder| println!("{}", folder.display())),
         ["macos", rest @ ..] => macos::check(rest),

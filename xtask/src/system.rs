@@ -20,6 +20,7 @@ const PACKAGES: &[(&str, &str)] = &[
     ("ocl-icd-opencl-dev", "/usr/share/doc/ocl-icd-opencl-dev"),
     ("opencl-clhpp-headers", "/usr/include/CL/cl2.hpp"),
     ("piglit", "/usr/bin/piglit"),
+    ("pkgconf", "/usr/bin/pkg-config"),
     ("qemu-user", "/usr/bin/qemu-aarch64"),
     ("slurm-client", "/usr/bin/srun"),
     ("slurmctld", "/usr/sbin/slurmctld"),

@@ -55,6 +55,8 @@ pub enum ModelCommand {
         #[arg(long)]
         json: bool,
     },
+    /// Make a Gramine application that runs a module in an SGX enclave
+    Enclave(super::enclave::EnclaveArgs),
     /// Say what works here, what is missing and how to get it
     Doctor(DoctorArgs),
 }
@@ -62,7 +64,7 @@ pub enum ModelCommand {
 #[derive(Args)]
 pub struct DoctorArgs {
     /// Also check every kind of kernel on this device against the reference interpreter
-    #[arg(long, value_name = "D")]
+    #[arg(long, value_name = "D", group = "place")]
     pub device: Option<DeviceName>,
     /// Check only this precision [default: all that the device has]
     #[arg(long, value_name = "P", requires = "device")]
@@ -71,8 +73,14 @@ pub struct DoctorArgs {
     #[arg(long = "libs", value_name = "L,L", value_delimiter = ',', requires = "device")]
     pub libraries: Vec<Library>,
     /// Check only the cases whose names start with this. May be repeated
-    #[arg(long = "case", value_name = "NAME", requires = "device")]
+    #[arg(long = "case", value_name = "NAME", requires = "place")]
     pub cases: Vec<String>,
+    /// Only check every kind of kernel, through this command that starts a kernway-run, such as under an emulator
+    #[arg(long, value_name = "COMMAND", group = "place", requires = "target")]
+    pub runner: Option<String>,
+    /// The processor that --runner has
+    #[arg(long, value_name = "T", requires = "runner")]
+    pub target: Option<Target>,
     #[command(flatten)]
     pub network: NetworkArgs,
 }

@@ -19,6 +19,12 @@ const TRIAL_INPUTS: &[u8] = include_bytes!("../../../../../examples/digits/zero_
 
 pub fn doctor(args: &DoctorArgs) -> Result<()> {
     const FAILED: &str = "FAILED";
+    if let Some((runner, target)) = args.runner.as_ref().zip(args.target.as_ref()) {
+        let passes = suite::run_through(runner, target, &args.cases)?;
+        let failed = passes.iter().filter(|passed| !**passed).count();
+        ensure!(failed == 0, "{failed} of the {} cases failed", passes.len());
+        return Ok(());
+    }
     let device = args.device.as_ref().map_or(Ok(Device::Cpu), |name| args.network.choose(name))?;
     let needed_if = |needed| if needed { FAILED } else { "optional" };
     // Compilers are needed here, and drivers where the device is.

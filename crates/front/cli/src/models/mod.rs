@@ -6,6 +6,7 @@ mod cache;
 mod check;
 mod compile;
 mod doctor;
+mod enclave;
 mod generate;
 mod hub;
 mod inspect;
@@ -37,6 +38,7 @@ pub fn carry_out(command: ModelCommand) -> Result<()> {
         ModelCommand::Tune(args) => tune::tune(args),
         ModelCommand::TuneWorker => kernway::Tuner::work(),
         ModelCommand::Records(args) => tune::records(args),
+        ModelCommand::Enclave(args) => enclave::enclave(&args),
         ModelCommand::Doctor(args) => doctor::doctor(&args),
     }
 }

@@ -2,11 +2,13 @@
 
 mod arrays;
 mod bad_input;
+mod c_api;
 mod cache;
 mod check;
 mod commands;
 mod cpu_libraries;
 mod dynamic;
+mod enclave;
 mod expressions;
 mod gpu;
 mod hub;

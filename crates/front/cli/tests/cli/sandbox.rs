@@ -34,6 +34,13 @@ impl Sandbox {
         sandbox
     }
 
+    /// Also with `digits.kwm`.
+    pub fn with_digits_module() -> Sandbox {
+        let sandbox = Sandbox::new();
+        sandbox.kernway("compile digits.onnx -o digits.kwm").succeeds();
+        sandbox
+    }
+
     pub fn path(&self, name: &str) -> PathBuf {
         self.folder.path().join(name)
     }
@@ -69,8 +76,14 @@ impl Sandbox {
     /// Runs a snippet, which may be indented, with all of `helpers.py` in scope.
     #[track_caller]
     pub fn python(&self, snippet: &str) {
-        let script =
-            format!("{}\nimport sys, textwrap\nexec(textwrap.dedent(sys.argv[1]))", include_str!("helpers.py"));
+        self.python_with("", snippet);
+    }
+
+    /// With the definitions in `more` too.
+    #[track_caller]
+    pub fn python_with(&self, more: &str, snippet: &str) {
+        let helpers = include_str!("helpers.py");
+        let script = format!("{helpers}\n{more}\nimport sys, textwrap\nexec(textwrap.dedent(sys.argv[1]))");
         let output = Command::new(python()).args(["-c", &script, snippet]).current_dir(&self.folder).output();
         let output = output.expect("these tests need Python with numpy and onnx: run `cargo xtask test`");
         assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));

@@ -36,13 +36,8 @@ pub fn is_params(path: &Path) -> bool {
 }
 
 /// Gives arrays of bytes the narrow types that the model declares for them.
-pub fn with_narrow_types(mut arrays: Arrays, ports: &[Port]) -> Result<Arrays> {
-    for (name, tensor) in arrays.iter_mut().filter(|(_, tensor)| tensor.dtype() == DType::U8) {
-        if let Some(port) = ports.iter().find(|port| port.name == *name && port.dtype.is_narrow()) {
-            *tensor = Tensor::from_bytes(port.dtype, tensor.shape(), tensor.bytes())?;
-        }
-    }
-    Ok(arrays)
+pub fn with_narrow_types(arrays: Arrays, ports: &[Port]) -> Result<Arrays> {
+    kernway_arrays::with_narrow_types(arrays, ports.iter().map(|port| (port.name.as_str(), port.dtype)))
 }
 
 /// The file that one `--inputs` names.

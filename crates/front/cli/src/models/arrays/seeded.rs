@@ -45,7 +45,7 @@ pub fn inputs(session: &Session, shapes: &[(String, Vec<usize>)]) -> Result<Arra
     Ok(arrays)
 }
 
-fn usual_extent(name: &str, axis: usize, rank: usize) -> usize {
+pub fn usual_extent(name: &str, axis: usize, rank: usize) -> usize {
     match (axis, rank) {
         _ if name.to_lowercase().contains("batch") => 1,
         (0, 2..) => 1,

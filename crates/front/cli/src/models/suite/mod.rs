@@ -4,6 +4,7 @@ mod cases;
 mod net;
 mod ordering;
 mod quantized;
+mod runner;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
@@ -17,7 +18,10 @@ use rayon::prelude::*;
 
 use self::cases::CASES;
 use self::net::Net;
+pub use self::runner::run_through;
 use crate::terminal;
+
+const F32_LIMIT: f64 = 1e-4;
 
 const PRECISIONS: [(Precision, kernway_base::Precision); 4] = [
     (Precision::F32, kernway_base::Precision::F32),
@@ -45,10 +49,7 @@ pub fn run(
 ) -> Result<Vec<bool>> {
     let targets = targets(device, precision, libraries)?;
     let spinner = terminal::spinner("compiling the cases");
-    let is_chosen = |name: &str| prefixes.is_empty() || prefixes.iter().any(|prefix| name.starts_with(prefix));
-    let chosen = CASES.par_iter().with_max_len(1).filter(|(name, _)| is_chosen(name));
-    let cases = chosen.map(|&(name, build)| Case::new(name, Net::of(build))).collect::<Result<Vec<_>>>()?;
-    ensure!(!cases.is_empty(), "no case starts with {}; leave out --case to see them all", prefixes.join(" or "));
+    let cases = chosen_cases(prefixes)?;
 
     // Only contractions depend on the precision, so the other cases are tried once.
     let trials = targets.iter().enumerate().flat_map(|(index, (precision, target))| {
@@ -70,17 +71,30 @@ pub fn run(
     // One at a time, and printed at once, so that a fault or a hang points to its case.
     let width = cases.iter().map(|case| case.name.len()).max().unwrap_or(0);
     let report = |((case, precision, _), prepared): ((&Case, &Precision, _), Result<Prepared>)| {
-        let limit = if *precision == Precision::F32 { 1e-4 } else { 1e-2 };
+        let limit = if *precision == Precision::F32 { F32_LIMIT } else { 1e-2 };
         let session = prepared.and_then(|(module, session)| session.map_or_else(|| load(&module), Ok));
-        let (passed, text) = match session.and_then(|session| without_panic(|| case.error(&session))) {
-            Ok(error) if error <= limit => (true, format!("error {error:.1e}")),
-            Ok(error) => (false, format!("error {error:.1e}, over the limit of {limit:.0e}")),
-            Err(error) => (false, format!("{error:#}").replace('\n', "\n          ")),
-        };
-        let status = if passed { "ok" } else { "FAILED" };
+        let error = session.and_then(|session| without_panic(|| case.error(&session)));
+        let (passed, status, text) = verdict(error, limit);
         terminal::print(format!("{status:8}  {precision:6}  {:width$}  {text}", case.name)).map(|()| passed)
     };
     trials.into_iter().zip(prepared).map(report).collect()
+}
+
+fn chosen_cases(prefixes: &[String]) -> Result<Vec<Case>> {
+    let is_chosen = |name: &str| prefixes.is_empty() || prefixes.iter().any(|prefix| name.starts_with(prefix));
+    let chosen = CASES.par_iter().with_max_len(1).filter(|(name, _)| is_chosen(name));
+    let cases = chosen.map(|&(name, build)| Case::new(name, Net::of(build))).collect::<Result<Vec<_>>>()?;
+    ensure!(!cases.is_empty(), "no case starts with {}; leave out --case to see them all", prefixes.join(" or "));
+    Ok(cases)
+}
+
+/// Whether a case passed, a word for that, and the details.
+fn verdict(error: Result<f64>, limit: f64) -> (bool, &'static str, String) {
+    match error {
+        Ok(error) if error <= limit => (true, "ok", format!("error {error:.1e}")),
+        Ok(error) => (false, "FAILED", format!("error {error:.1e}, over the limit of {limit:.0e}")),
+        Err(error) => (false, "FAILED", format!("{error:#}").replace('\n', "\n          ")),
+    }
 }
 
 fn targets(device: &Device, wanted: Option<Precision>, libraries: Libraries) -> Result<Vec<(Precision, Target)>> {

@@ -1,0 +1,143 @@
+#!/bin/sh
+# The commands that prepare, sign and start this enclave. They need Gramine.
+set -eu
+
+usage() {
+    cat >&2 <<END
+usage: $0 COMMAND
+
+On a machine that you trust:
+  seal KEY            encrypt the module, and remove the plain copy; makes the file KEY if it is missing
+  put KEY IN.npz...   encrypt inputs; each file is one run
+  get KEY FOLDER      decrypt the outputs
+  sign [OPTION]...    sign the enclave; the options are those of gramine-sgx-sign, such as --key
+  try KEY             run under gramine-direct, which needs no SGX and protects nothing
+  try-sgx KEY         run under gramine-sgx with KEY in the manifest, which protects nothing either
+On the host:
+  start               run the signed enclave, which gets KEY from the key server
+END
+    exit 2
+}
+
+fail() {
+    echo "error: $1" >&2
+    exit 1
+}
+
+need() {
+    for tool; do
+        command -v "$tool" >/dev/null ||
+            fail "$tool is missing; install Gramine, as https://gramine.readthedocs.io describes"
+    done
+}
+
+# The user's paths start where the script was called, and Gramine's in the bundle.
+outside() {
+    case $1 in /*) printf %s "$1" ;; *) printf %s "$caller/$1" ;; esac
+}
+
+# The tool reports each success on standard error too.
+crypt() {
+    said=$(gramine-sgx-pf-crypt "$@" 2>&1) || {
+        echo "$said" >&2
+        return 1
+    }
+}
+
+take_key() {
+    key=$(outside "$1")
+    [ -f "$key" ] && [ "$(wc -c <"$key")" -eq 16 ] || fail "$1 is not a key of 16 bytes, as \`seal\` makes"
+}
+
+need_sealed() {
+    [ ! -e plain/model.kwm ] || fail "the module is not encrypted yet; run \`$0 seal KEY\`"
+}
+
+# Writes trial.manifest, which holds the key, and so lasts only as long as this script.
+make_trial() {
+    need_sealed
+    need gramine-manifest
+    trap 'rm -f trial.manifest trial.manifest.sgx trial.sig' EXIT
+    trap 'exit 1' HUP INT TERM
+    umask 077
+    {
+        grep -v -e secret_prov -e SECRET_PROVISION -e remote_attestation -e domain_names kernway.manifest.template
+        echo "fs.insecure__keys.default = \"$(od -An -v -tx1 "$key" | tr -d ' \n')\""
+    } | gramine-manifest - trial.manifest
+}
+
+caller=$PWD
+cd -P -- "$(dirname -- "$0")"
+bundle=$PWD
+# Copies may leave out empty folders.
+mkdir -p model data/in data/out
+command=${1:-}
+[ $# -eq 0 ] || shift
+
+case $command:$# in
+seal:1)
+    need gramine-sgx-pf-crypt
+    [ -e plain/model.kwm ] || fail "the module is encrypted already"
+    key=$(outside "$1")
+    case $(realpath -m -- "$key") in "$bundle"/*) fail "keep the key outside the bundle, which goes to the host" ;; esac
+    [ -e "$key" ] || (umask 077 && crypt gen-key -w "$key")
+    take_key "$1"
+    # An encrypted file holds its own path, which must be the manifest's.
+    crypt encrypt -w "$key" -i plain/model.kwm -o model/model.kwm
+    rm -r plain
+    ;;
+put:[01]) usage ;;
+put:*)
+    need gramine-sgx-pf-crypt
+    take_key "$1"
+    shift
+    for input; do
+        case $input in *.[nN][pP][zZ]) ;; *) fail "$input is not an .npz file" ;; esac
+        [ -f "$(outside "$input")" ] || fail "there is no file $input"
+        crypt encrypt -w "$key" -i "$(outside "$input")" -o "data/in/${input##*/}"
+        # An earlier answer would pass for this input's.
+        rm -f "data/out/${input##*/}"
+    done
+    ;;
+get:2)
+    need gramine-sgx-pf-crypt
+    take_key "$1"
+    folder=$(outside "$2")
+    [ -n "$(ls data/out)" ] || fail "there are no outputs yet"
+    mkdir -p "$folder"
+    trap 'rm -f "$folder/.partial"' EXIT
+    for output in data/out/*; do
+        crypt decrypt --verify -w "$key" -i "$output" -o "$folder/.partial" ||
+            fail "$output was not encrypted with $1, or has been changed or renamed"
+        mv "$folder/.partial" "$folder/${output##*/}"
+    done
+    ;;
+try:1)
+    need gramine-direct
+    take_key "$1"
+    make_trial
+    # Gramine joins the program's two streams, and it prints only errors.
+    gramine-direct trial >&2
+    ;;
+try-sgx:1)
+    need gramine-sgx-sign gramine-sgx
+    take_key "$1"
+    make_trial
+    gramine-sgx-sign --manifest trial.manifest --output trial.manifest.sgx >/dev/null
+    gramine-sgx trial >&2
+    ;;
+sign:*)
+    grep -q SECRET_PROVISION_SERVERS kernway.manifest.template ||
+        fail "this enclave could never get its key; make the bundle again with --key-server, or use \`try-sgx\`"
+    need_sealed
+    need gramine-manifest gramine-sgx-sign
+    gramine-manifest kernway.manifest.template kernway.manifest
+    gramine-sgx-sign --manifest kernway.manifest --output kernway.manifest.sgx "$@"
+    ;;
+start:0)
+    need gramine-sgx
+    [ -e kernway.manifest.sgx ] || fail "the enclave is not signed; run \`$0 sign\`"
+    exec gramine-sgx kernway >&2
+    ;;
+*) usage ;;
+esac
