@@ -11,36 +11,50 @@ pub struct Tensor {
     storage: Arc<Storage>,
 }
 
-/// Bytes that start on a cache line, so that no vector straddles two.
-///
-/// They are found inside a larger allocation, because only one of ordinary alignment comes zeroed at no cost.
-struct Storage(Vec<u8>);
+enum Storage {
+    /// Bytes that start on a cache line, so that no vector straddles two.
+    ///
+    /// They are found inside a larger allocation, because only one of ordinary alignment comes zeroed at no cost.
+    Own(Vec<u8>),
+    Lent(Arc<dyn AsRef<[u8]> + Send + Sync>),
+}
 
 impl Storage {
     const ALIGNMENT: usize = 64;
 
     fn zeroed(size: usize) -> Option<Storage> {
-        bytemuck::allocation::try_zeroed_vec(size + Storage::ALIGNMENT).ok().map(Storage)
+        bytemuck::allocation::try_zeroed_vec(size + Storage::ALIGNMENT).ok().map(Storage::Own)
     }
 
     fn holding(bytes: &[u8]) -> Storage {
-        let mut storage = Storage(vec![0; bytes.len() + Storage::ALIGNMENT]);
+        let mut storage = Storage::Own(vec![0; bytes.len() + Storage::ALIGNMENT]);
         storage.bytes_mut().copy_from_slice(bytes);
         storage
     }
 
-    fn range(&self) -> std::ops::Range<usize> {
-        let start = self.0.as_ptr().addr().wrapping_neg() % Storage::ALIGNMENT;
-        start..start + self.0.len() - Storage::ALIGNMENT
+    fn range(allocation: &[u8]) -> std::ops::Range<usize> {
+        let start = allocation.as_ptr().addr().wrapping_neg() % Storage::ALIGNMENT;
+        start..start + allocation.len() - Storage::ALIGNMENT
     }
 
     fn bytes(&self) -> &[u8] {
-        &self.0[self.range()]
+        match self {
+            Storage::Own(allocation) => &allocation[Storage::range(allocation)],
+            Storage::Lent(bytes) => (**bytes).as_ref(),
+        }
     }
 
     fn bytes_mut(&mut self) -> &mut [u8] {
-        let range = self.range();
-        &mut self.0[range]
+        match self {
+            Storage::Own(allocation) => {
+                let range = Storage::range(allocation);
+                &mut allocation[range]
+            }
+            Storage::Lent(_) => {
+                *self = self.clone();
+                self.bytes_mut()
+            }
+        }
     }
 }
 
@@ -96,6 +110,29 @@ impl Tensor {
             tensor.bytes_mut().iter_mut().for_each(|byte| *byte = u8::from(*byte != 0));
         }
         Ok(tensor)
+    }
+
+    /// Like [`Tensor::from_bytes`], but reads the elements where they lie, until the tensor is written.
+    ///
+    /// Only elements that are not aligned to their size, or `bool`s other than 0 and 1, are copied.
+    pub fn lent(
+        dtype: DType,
+        shape: &[usize],
+        owner: Arc<dyn AsRef<[u8]> + Send + Sync>,
+    ) -> Result<Tensor, TensorError> {
+        let bytes = (*owner).as_ref();
+        let is_usable = bytes.len() == byte_size(dtype, shape)?
+            && bytes.as_ptr().addr().is_multiple_of(dtype.size())
+            && (dtype != DType::Bool || bytes.iter().fold(0, |bits, byte| bits | byte) <= 1);
+        if !is_usable {
+            return Tensor::from_bytes(dtype, shape, bytes);
+        }
+        Ok(Tensor { dtype, shape: shape.to_vec(), storage: Arc::new(Storage::Lent(owner)) })
+    }
+
+    /// Whether its elements are still those given to [`Tensor::lent`].
+    pub fn is_lent(&self) -> bool {
+        matches!(*self.storage, Storage::Lent(_))
     }
 
     pub fn dtype(&self) -> DType {

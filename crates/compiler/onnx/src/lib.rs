@@ -6,6 +6,7 @@
 mod bounds;
 mod build;
 mod custom;
+mod describe;
 mod error;
 mod expr;
 mod external;
@@ -35,6 +36,7 @@ mod tests;
 
 use std::path::{Path, PathBuf};
 
+pub use describe::{Declaration, Description, describe, describe_bytes};
 pub use error::{Error, Unsupported};
 use external::ExternalData;
 use kernway_graph::Graph;

@@ -1,4 +1,4 @@
-//! The `kernway` command: arguments, numpy's files, the compile cache, downloads, and all that is printed.
+//! The `kernway` command: arguments, numpy's files, and all that is printed.
 //!
 //! It must not know how a model is compiled or run. Inner crates are used only to describe files and to
 //! describe and test this machine.

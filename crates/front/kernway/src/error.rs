@@ -13,6 +13,7 @@ pub struct Error {
     kind: ErrorKind,
     message: String,
     inputs: Vec<String>,
+    needs_fixed_shapes: bool,
 }
 
 /// What went wrong, as far as a program can act on it.
@@ -50,13 +51,22 @@ impl Error {
         &self.inputs
     }
 
+    /// Whether a compile or a run may succeed if the model is compiled for the inputs' shapes, with `Compiler::shape`.
+    pub fn needs_fixed_shapes(&self) -> bool {
+        self.needs_fixed_shapes
+    }
+
+    pub(crate) fn needing_fixed_shapes(self, needs_fixed_shapes: bool) -> Error {
+        Error { needs_fixed_shapes, ..self }
+    }
+
     #[cfg(feature = "compiler")]
     pub(crate) fn with_inputs_to_fix(self, inputs: Vec<String>) -> Error {
         Error { inputs, ..self }
     }
 
     pub(crate) fn new(kind: ErrorKind, cause: impl fmt::Display) -> Error {
-        Error { kind, message: cause.to_string(), inputs: Vec::new() }
+        Error { kind, message: cause.to_string(), inputs: Vec::new(), needs_fixed_shapes: false }
     }
 
     // These are not `From`, which would make the inner crates' errors part of this crate's interface.
@@ -73,7 +83,8 @@ impl Error {
     }
 
     pub(crate) fn from_executor(error: kernway_executor::Error) -> Error {
-        Error::new(class_kind(error.class()), error)
+        let is_requirement = matches!(error, kernway_executor::Error::Requirement { .. });
+        Error::new(class_kind(error.class()), error).needing_fixed_shapes(is_requirement)
     }
 
     pub(crate) fn from_device(error: kernway_device::Error) -> Error {

@@ -52,7 +52,7 @@ pub use compiler::tuning::{Record, Records, Tuner, TuningReport};
 pub use device::{Device, DeviceInfo, DeviceKind, Limits, RemoteDevice};
 pub use device_tensor::DeviceTensor;
 pub use error::{Error, ErrorKind, Result};
-pub use kernway_base::{DType, Element, Tensor, TensorError, bf16, f16};
+pub use kernway_base::{DType, Element, Tensor, TensorError, bf16, f16, interruptible};
 pub use module::{LoadOptions, Module};
 pub use names::{Compression, Library, Precision, Stage, Target};
 pub use node::Node;

@@ -35,6 +35,17 @@ impl Module {
         kernway_module::Module::open(path).map(Module::new).map_err(Error::from_module)
     }
 
+    /// Copies and verifies what [`Module::to_bytes`] gave, or the contents of a module's file.
+    pub fn from_bytes(bytes: &[u8]) -> Result<Module> {
+        let module = kernway_module::Module::from_bytes(bytes).map(Module::new).map_err(Error::from_module)?;
+        module.verify().map(|()| module)
+    }
+
+    /// What [`Module::save`] would write.
+    pub fn to_bytes(&self) -> Result<Vec<u8>> {
+        Ok(self.inner.image().map_err(Error::from_module)?.pieces.concat())
+    }
+
     /// Writes the whole module, or leaves `path` as it was. It does not wait for the disk.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
         self.inner.save(path, Durability::Buffered).map_err(Error::from_module)

@@ -31,7 +31,8 @@ struct Shared {
     address: Address,
     options: Options,
     id: DeviceId,
-    connection: Mutex<Option<Arc<Connection>>>,
+    /// With the process that opened it.
+    connection: Mutex<Option<(u32, Arc<Connection>)>>,
 }
 
 impl RemoteDevice {
@@ -68,11 +69,14 @@ impl RemoteDevice {
 
     fn connection(&self) -> Result<Arc<Connection>> {
         let mut held = lock(&self.0.connection);
-        let connection = match held.take().filter(|connection| connection.stands()) {
-            Some(connection) => connection,
+        let process = std::process::id();
+        // A child of `fork` must neither use nor close its parent's link.
+        std::mem::forget(held.take_if(|(opener, _)| *opener != process));
+        let connection = match held.take().filter(|(_, connection)| connection.stands()) {
+            Some((_, connection)) => connection,
             None => Connection::open(&self.0.address, &self.0.options)?,
         };
-        Ok(held.insert(connection).clone())
+        Ok(held.insert((process, connection)).1.clone())
     }
 }
 

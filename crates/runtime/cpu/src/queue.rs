@@ -1,7 +1,7 @@
 //! Records a schedule as tables of kernel arguments, and replays it on the pool.
 #![allow(unsafe_code)]
 
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
@@ -135,9 +135,12 @@ impl Queue for CpuQueue {
         recording.point_at(workspace, &mut host)?;
 
         let started = host.times.is_some().then(Instant::now);
-        let replay =
-            Replay { recording, scratch: workspace + recording.scratch_offset, started, failure: OnceLock::new() };
+        let scratch = workspace + recording.scratch_offset;
+        let replay = Replay { recording, scratch, started, failure: OnceLock::new(), is_stopped: false.into() };
         self.loaded.pool.run(&replay);
+        if replay.is_stopped.into_inner() {
+            return Err(Error::Interrupted);
+        }
         if let Some(cause) = replay.failure.into_inner() {
             return Err(Error::Refused(format!("{cause}; compile without that library")));
         }
@@ -240,6 +243,8 @@ struct Replay<'a> {
     started: Option<Instant>,
     /// What the first library call that failed said.
     failure: OnceLock<String>,
+    /// Once set, tasks are passed over. Every later step sees it, so none reads what was never written.
+    is_stopped: AtomicBool,
 }
 
 impl Job for Replay<'_> {
@@ -252,6 +257,13 @@ impl Job for Replay<'_> {
     }
 
     fn run_task(&self, step: usize, task: u32, worker: usize) {
+        if self.is_stopped.load(Ordering::Relaxed) {
+            return;
+        }
+        // Worker 0 is the caller.
+        if worker == 0 && kernway_base::is_interrupted() {
+            return self.is_stopped.store(true, Ordering::Relaxed);
+        }
         let call = &self.recording.calls[step];
         let arguments = self.recording.words[call.first_word..].as_ptr();
         let scratch: *mut u8 =

@@ -63,12 +63,35 @@ pub trait Memory {
     fn name(&self) -> &str;
 
     fn upload(&self, bytes: &[u8]) -> Result<Box<dyn Buffer>>;
+
+    /// Bytes that another library has in this memory, once the work on the device's default stream has ended.
+    fn borrow(&self, _loan: Loan) -> Result<Box<dyn Buffer>> {
+        Err(Error::Refused(format!("{} cannot share memory with other libraries; pass a host array", self.name())))
+    }
+}
+
+/// Another library's bytes on a device. The driver checks that they are in one of that device's allocations.
+pub struct Loan {
+    pub address: u64,
+    pub bytes: usize,
+    /// Keeps them alive.
+    pub owner: Arc<dyn Any + Send + Sync>,
 }
 
 /// Bytes in a [`Memory`], which never change. It keeps alive all that it needs.
 pub trait Buffer: Any + Send + Sync {
     /// `to` must be of the buffer's size.
     fn download(&self, to: &mut [u8]) -> Result<()>;
+
+    /// Where other libraries in this process find it, if they can.
+    fn address(&self) -> Option<u64> {
+        None
+    }
+
+    /// Writes it over another library's bytes on the same device, which must be as many. See [`Memory::borrow`].
+    fn copy_to(&self, _loan: Loan) -> Result<()> {
+        Err(Error::Refused("this device cannot share memory with other libraries; download the tensor".into()))
+    }
 }
 
 /// One caller's working memory, and the schedules that it has recorded. They all share that memory.
@@ -139,6 +162,9 @@ pub enum Error {
     /// A kernel crashed. The text names it, or those that it may have been.
     #[error("{0}")]
     Fault(String),
+    /// See [`kernway_base::interruptible`].
+    #[error("the run was interrupted")]
+    Interrupted,
     /// The caller broke this contract.
     #[error("internal error: {0}; please report it")]
     Misuse(&'static str),
@@ -160,7 +186,7 @@ impl Error {
         match self {
             Error::OutOfMemory { .. } | Error::Limit(_) => ErrorClass::Limit,
             Error::Misuse(_) | Error::Fault(_) => ErrorClass::Internal,
-            Error::Unavailable(_) | Error::System { .. } | Error::Refused(_) => ErrorClass::Unavailable,
+            Error::Unavailable(_) | Error::System { .. } | Error::Refused(_) | Error::Interrupted => ErrorClass::Unavailable,
         }
     }
 }

@@ -22,8 +22,8 @@ use std::time::{Duration, Instant};
 pub use cache::Cache;
 pub use error::Error;
 use idle::Idle;
-use kernway_base::{Isa, Tensor};
-use kernway_device::{Device, EntryPoint, Executable, Image, SharedBytes};
+use kernway_base::{DType, Isa, Tensor};
+use kernway_device::{Device, EntryPoint, Executable, Image, Loan, Memory, SharedBytes};
 use kernway_module::Module;
 use kernway_module::flow::Script;
 use kernway_module::plan::{Plan, Port};
@@ -128,6 +128,12 @@ impl Executor {
             Some(memory) => Resident::in_memory(memory, tensor.dtype(), tensor.shape(), memory.upload(tensor.bytes())?),
             None => Resident::on_host(tensor.clone()),
         })
+    }
+
+    /// Like [`Executor::upload`], for a tensor that another library has on this device. `None` on the CPU.
+    pub fn borrow_tensor(&self, dtype: DType, shape: &[usize], loan: Loan) -> Option<Result<Resident, Error>> {
+        let memory = self.executable.memory()?;
+        Some(Memory::borrow(memory, loan).map(|buffer| Resident::in_memory(memory, dtype, shape, buffer)).map_err(Error::from))
     }
 
     /// Like [`Executor::run`], but the inputs and outputs never leave the device.

@@ -64,7 +64,8 @@ impl Resident {
         }
     }
 
-    pub(crate) fn buffer(&self) -> Option<&dyn Buffer> {
+    /// `None` on the host.
+    pub fn buffer(&self) -> Option<&dyn Buffer> {
         match &self.0 {
             Storage::Host(_) => None,
             Storage::Device { buffer, .. } => Some(&**buffer),

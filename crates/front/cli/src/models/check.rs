@@ -5,7 +5,7 @@ use kernway::{Compiler, Finding, OutputError, Problem};
 use serde_json::{Value, json};
 
 use super::args::CheckArgs;
-use super::model::ModelFile;
+use super::model::Terminal;
 use super::run;
 use crate::terminal;
 
@@ -14,7 +14,7 @@ pub fn check(CheckArgs { run: args, dump, reference, tolerance, json }: &CheckAr
     ensure!(dump.is_empty() || args.output.is_some(), "--dump needs a file to save to; add --output OUT.npz");
     let mut model = run::prepare(args)?;
     let source = match reference {
-        Some(name) => Some(ModelFile::locate(name)?),
+        Some(name) => Some(kernway_store::ModelFile::locate(name, &Terminal)?),
         None => (!model.file.is_module).then(|| model.file.clone()),
     };
     if let (Some(source), Some(output)) = (&source, &args.output) {

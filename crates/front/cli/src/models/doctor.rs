@@ -9,7 +9,6 @@ use kernway_base::{Libraries, Library};
 
 use super::args::DoctorArgs;
 use super::arrays::npz;
-use super::cache::Cache;
 use super::suite;
 use crate::commands::devices::summary;
 use crate::terminal;
@@ -114,7 +113,7 @@ fn describe_library(library: Library) -> Result<String> {
 }
 
 fn describe_cache() -> Result<String> {
-    let cache = Cache::locate()?;
+    let cache = kernway_store::Cache::locate()?;
     let folder = cache.folder.display();
     cache.create_folder()?;
     tempfile::tempfile_in(&cache.folder).with_context(|| format!("cannot write to {folder}; set XDG_CACHE_HOME"))?;

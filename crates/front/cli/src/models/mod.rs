@@ -2,18 +2,15 @@
 
 mod args;
 mod arrays;
-mod cache;
 mod check;
 mod compile;
 mod doctor;
 mod enclave;
 mod generate;
-mod hub;
 mod inspect;
 mod memory;
 mod model;
 mod profile;
-mod programs;
 mod run;
 mod suite;
 mod timing;
@@ -53,7 +50,7 @@ fn refuse_to_overwrite(model: &Path, inputs: &[PathBuf], output: &Path) -> Resul
     };
     refuse(model, "the model itself")?;
     // A file that is no ONNX model has no external data.
-    for file in programs::further_files(model, &[]).unwrap_or_default() {
+    for file in kernway_store::further_files(model, &[]).unwrap_or_default() {
         refuse(&file, "the model's external data")?;
     }
     inputs.iter().try_for_each(|source| refuse(arrays::file_of(source), "an input file"))

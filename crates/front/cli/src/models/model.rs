@@ -1,53 +1,34 @@
 //! From what the user named as MODEL to a module: by download, from the cache, or by compiling.
 
 use std::cell::RefCell;
-use std::fs::File;
 use std::io::Read;
-use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
+use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use kernway::{Compiler, Device, Module, Precision, Stage};
+use kernway_store::{Audience, Built, Cache, ModelFile, OpenedModule, Settings, Source};
 
 use super::args::ModelArgs;
 use super::arrays::{self, Arrays};
-use super::cache::{Cache, Key};
-use super::hub;
 use crate::terminal;
 
-/// A local file that holds a model or a module.
-#[derive(Clone)]
-pub struct ModelFile {
-    pub path: PathBuf,
-    pub is_module: bool,
-}
+pub struct Terminal;
 
-impl ModelFile {
-    pub fn locate(name: &Path) -> Result<ModelFile> {
-        let path = match name.to_str().and_then(|name| name.strip_prefix(hub::SCHEME)) {
-            Some(address) => hub::fetch(address).with_context(|| format!("cannot fetch {}", name.display()))?,
-            None => name.to_owned(),
-        };
-        let mut start = [0; kernway_module::MAGIC.len()];
-        let has_magic = path.is_file()
-            && File::open(&path).and_then(|mut file| file.read_exact(&mut start)).is_ok()
-            && start == kernway_module::MAGIC;
-        // The extension counts too, so that a module with a damaged start is still explained as a module.
-        let is_module = has_magic || path.extension().is_some_and(|extension| extension == "kwm");
-        Ok(ModelFile { path, is_module })
+impl Audience for Terminal {
+    fn note(&self, text: &str) {
+        terminal::note(text);
     }
-}
 
-/// A module mapped from its file.
-pub struct OpenedModule {
-    pub module: Module,
-    pub open_time: Duration,
-}
+    fn warn(&self, error: anyhow::Error) {
+        terminal::warn(&error);
+    }
 
-impl OpenedModule {
-    pub fn open(path: &Path) -> Result<OpenedModule> {
-        let start = Instant::now();
-        Ok(OpenedModule { module: Module::open(path)?, open_time: start.elapsed() })
+    fn step(&self, name: &str) -> Box<dyn std::any::Any> {
+        Box::new(terminal::spinner(name))
+    }
+
+    fn download(&self, file: &str, bytes: u64, source: Box<dyn Read>) -> Box<dyn Read> {
+        Box::new(terminal::byte_bar(file, bytes).wrap_read(source))
     }
 }
 
@@ -58,11 +39,6 @@ pub enum Origin {
     CacheHit,
     CacheMiss,
     Uncached,
-}
-
-enum Built {
-    Cached(OpenedModule, Origin),
-    InMemory(Module),
 }
 
 /// The model options of one command, with their files read.
@@ -97,7 +73,7 @@ impl<'a> Model<'a> {
                 None => shapes.push((name, shape)),
             }
         }
-        let (file, device) = (ModelFile::locate(&args.model)?, args.network.choose(&args.device[0])?);
+        let (file, device) = (ModelFile::locate(&args.model, &Terminal)?, args.network.choose(&args.device[0])?);
         // A node that cannot be reached is waited for once, and not again by each step.
         if let Device::Remote(_) = device {
             let _spinner = terminal::spinner(&format!("reaching {device}"));
@@ -117,7 +93,8 @@ impl<'a> Model<'a> {
             return Ok((OpenedModule::open(&self.file.path)?, Origin::Given));
         }
         match self.with_values(|| self.build())? {
-            Built::Cached(opened, origin) => Ok((opened, origin)),
+            Built::Found(opened) => Ok((opened, Origin::CacheHit)),
+            Built::Stored(opened) => Ok((opened, Origin::CacheMiss)),
             Built::InMemory(module) => {
                 let folder = tempfile::tempdir().context("cannot make a folder for the module; set TMPDIR")?;
                 let path = folder.path().join("model.kwm");
@@ -136,9 +113,7 @@ impl<'a> Model<'a> {
     }
 
     pub fn compiled(&self) -> Result<Module> {
-        let (Built::Cached(OpenedModule { module, .. }, _) | Built::InMemory(module)) =
-            self.with_values(|| self.build())?;
-        Ok(module)
+        Ok(self.with_values(|| self.build())?.into_module())
     }
 
     /// Does `work`, and again each time that it fails for want of the values of inputs that `--inputs` gives.
@@ -163,26 +138,8 @@ impl<'a> Model<'a> {
         if self.args.no_cache || self.file.is_module {
             return self.compile().map(Built::InMemory);
         }
-        let slot = Cache::locate().and_then(|cache| {
-            let _spinner = terminal::spinner("looking in the compile cache");
-            Ok((cache, Key::new(&self.file.path, &self.shapes, &self.values.borrow(), self.args, &self.device)?))
-        });
-        if let Some(opened) = slot.as_ref().ok().and_then(|(cache, key)| cache.find(key)) {
-            return Ok(Built::Cached(opened, Origin::CacheHit));
-        }
-        // A bad model has no key either, and the compiler explains it better, so the cache's trouble is told last.
-        let module = self.compile()?;
-        let stored = slot.and_then(|(cache, key)| {
-            let _spinner = terminal::spinner("writing the module");
-            cache.store(&key, &module)
-        });
-        Ok(match stored {
-            Ok(opened) => Built::Cached(opened, Origin::CacheMiss),
-            Err(error) => {
-                terminal::warn(&error.context("the module was not cached"));
-                Built::InMemory(module)
-            }
-        })
+        let (source, program) = (Source::File(&self.file.path), this_program()?);
+        Cache::build(source, &self.settings(), &program, &Terminal, || self.compile())
     }
 
     fn compile(&self) -> Result<Module> {
@@ -212,19 +169,27 @@ impl<'a> Model<'a> {
     }
 
     pub fn compiler(&self) -> Result<Compiler> {
-        let compiler = Compiler::new().device(self.device.clone()).precision(self.args.precision);
-        let compiler = compiler.keep_cache(self.args.keep_cache);
-        let compiler = self.args.targets().into_iter().fold(compiler, Compiler::target);
-        let compiler = self.args.libraries().into_iter().fold(compiler, Compiler::library);
-        let compiler = self.shapes.iter().fold(compiler, |compiler, (name, shape)| compiler.shape(name, shape));
-        let operators = super::programs::operators(&self.args.operators)?.into_iter();
-        let compiler = operators.fold(compiler, |compiler, (name, program)| compiler.operator(&name, program));
-        let values = self.values.borrow();
-        let compiler = values.iter().fold(compiler, |compiler, (name, value)| compiler.value(name, value.clone()));
-        Ok(if self.args.no_tuning || self.args.records.is_some() {
-            compiler.records(self.args.records())
-        } else {
-            compiler
-        })
+        self.settings().compiler()
     }
+
+    fn settings(&self) -> Settings {
+        Settings {
+            device: self.device.clone(),
+            targets: self.args.targets(),
+            precision: self.args.precision,
+            libraries: self.args.libraries(),
+            shapes: self.shapes.clone(),
+            values: self.values.borrow().clone(),
+            operators: self.args.operators.clone(),
+            keep_cache: self.args.keep_cache,
+            records: self.args.records.clone(),
+            no_tuning: self.args.no_tuning,
+        }
+    }
+}
+
+/// The running file itself, which may have been replaced since, by a name that other processes can use too.
+pub fn this_program() -> Result<PathBuf> {
+    let program = Some(PathBuf::from(format!("/proc/{}/exe", std::process::id()))).filter(|path| path.exists());
+    program.map_or_else(std::env::current_exe, Ok).context("cannot find this program")
 }

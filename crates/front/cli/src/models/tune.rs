@@ -96,9 +96,7 @@ pub fn tune(args: TuneArgs) -> Result<()> {
     );
     ensure!(!args.model.no_tuning, "tuning needs its records; to leave yours alone, pass --records with another file");
 
-    // The running file itself, which may have been replaced since.
-    let program = Some(PathBuf::from(format!("/proc/{}/exe", std::process::id()))).filter(|path| path.exists());
-    let program = program.map_or_else(std::env::current_exe, Ok).context("cannot find this program")?;
+    let program = super::model::this_program()?;
     // The workers must be told of the inputs that are compiled in, and only an import finds those.
     if !model.inputs.is_empty() {
         model

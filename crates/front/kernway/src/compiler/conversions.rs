@@ -46,8 +46,11 @@ impl Error {
         use kernway_onnx::Error::*;
         let kind = match &error {
             Read { .. } => ErrorKind::Io,
-            Unsupported { inputs, .. } => {
-                return Error::new(ErrorKind::Unsupported, &error).with_inputs_to_fix(inputs.clone());
+            Unsupported { inputs, uses, .. } => {
+                let shapes = uses.iter().any(|one| one.unfixed == Some(kernway_graph::Unfixed::Shapes))
+                    && uses.iter().all(|one| one.unfixed.is_some());
+                let refusal = Error::new(ErrorKind::Unsupported, &error).needing_fixed_shapes(shapes);
+                return refusal.with_inputs_to_fix(inputs.clone());
             }
             Opset { .. } | NotOneGraph => ErrorKind::Unsupported,
             Limit(_) => ErrorKind::Limit,

@@ -72,6 +72,9 @@ impl Machine {
                 }
                 profile.add_host(position, time, jump.is_some());
             }
+            if jump.is_some() && kernway_base::is_interrupted() {
+                return Err(kernway_device::Error::Interrupted.into());
+            }
             position = jump.unwrap_or(position + 1);
         }
         Ok(())

@@ -60,6 +60,7 @@ impl Spares {
     pub fn reclaim(&mut self, register: &mut Value) {
         if let Value::Tensor(held) = std::mem::take(register)
             && let Some(Held::Host { tensor, .. }) = Arc::into_inner(held)
+            && !tensor.is_lent()
         {
             if self.tensors.len() == Spares::MOST {
                 self.remove(0);

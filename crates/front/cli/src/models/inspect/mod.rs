@@ -12,7 +12,7 @@ use kernway_module::{Module, Program, Weight, plan_arena};
 use kernway_onnx::{Model, Options};
 use serde_json::{Value, json};
 
-use crate::models::model::ModelFile;
+use crate::models::model::Terminal;
 use crate::terminal;
 
 /// One set of facts, gathered for people and for programs together.
@@ -28,7 +28,7 @@ pub fn inspect(
     operators: &[(String, PathBuf)],
     json: bool,
 ) -> Result<()> {
-    let file = ModelFile::locate(name)?;
+    let file = kernway_store::ModelFile::locate(name, &Terminal)?;
     let is_container = container::is_container(&file.path);
     anyhow::ensure!(
         shapes.is_empty() || !(file.is_module || is_container),
@@ -60,7 +60,7 @@ fn describe_model(
         let graph = kernway_expr::model(&kernway_expr::Program::read(path)?, shapes, Lowering::Fast)?;
         (Model { graphs: vec![graph], outline: None }, "program of tensor expressions")
     } else {
-        let options = Options { operators: super::programs::operators(operators)?, ..Options::with_shapes(shapes) };
+        let options = Options { operators: kernway_store::operators(operators)?, ..Options::with_shapes(shapes) };
         (kernway_onnx::import_model(path, &options)?, "ONNX model; all its operators are supported")
     };
     let mut description = Description::default();

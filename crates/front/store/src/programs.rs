@@ -1,4 +1,4 @@
-//! The `.kw` files that a command is given, as its model or as operators.
+//! The `.kw` files that are given as a model or as operators.
 
 use std::path::{Path, PathBuf};
 
@@ -14,11 +14,15 @@ pub fn operators(files: &[(String, PathBuf)]) -> Result<Vec<(String, Program)>> 
 }
 
 /// Every file besides `model` that compiling it reads.
-pub fn further_files(model: &Path, operator_files: &[(String, PathBuf)]) -> Result<Vec<PathBuf>> {
+pub fn further_files(model: &Path, operators: &[(String, PathBuf)]) -> Result<Vec<PathBuf>> {
     let mut files = match is_source_file(model) {
         true => Program::read(model)?.files()[1..].to_vec(),
         false => kernway_onnx::external_files(model)?.into_iter().map(|file| model.with_file_name(file)).collect(),
     };
-    files.extend(operators(operator_files)?.iter().flat_map(|(_, program)| program.files().to_vec()));
+    files.extend(operator_files(operators)?);
     Ok(files)
+}
+
+pub(crate) fn operator_files(files: &[(String, PathBuf)]) -> Result<Vec<PathBuf>> {
+    Ok(operators(files)?.iter().flat_map(|(_, program)| program.files().to_vec()).collect())
 }

@@ -12,7 +12,7 @@ use ureq::tls::{RootCerts, TlsConfig};
 use ureq::typestate::WithoutBody;
 use ureq::{Agent, RequestBuilder};
 
-use crate::terminal;
+use crate::Audience;
 
 pub const SCHEME: &str = "hf://";
 const DEFAULT_ENDPOINT: &str = "https://huggingface.co";
@@ -21,13 +21,13 @@ const PATIENCE: Duration = Duration::from_secs(120);
 const MAX_RENAMES: usize = 5;
 
 /// The local path of the model at `OWNER/REPO[/FILE]`, with its external data beside it.
-pub fn fetch(address: &str) -> Result<PathBuf> {
+pub fn fetch(address: &str, audience: &dyn Audience) -> Result<PathBuf> {
     let parts: Vec<_> = address.trim_end_matches('/').split('/').collect();
     ensure!(
         parts.len() >= 2 && parts.iter().all(|part| !matches!(*part, "" | "." | "..")),
         "the address must be {SCHEME}OWNER/REPO or {SCHEME}OWNER/REPO/FILE"
     );
-    let (repository, named) = (Repository::new(&parts[..2].join("/"))?, parts[2..].join("/"));
+    let (repository, named) = (Repository::new(&parts[..2].join("/"), audience)?, parts[2..].join("/"));
     let candidates = if named.is_empty() { &DEFAULT_FILES[..] } else { &[named.as_str()] };
     let (file, model) = repository.first_of(candidates)?;
 
@@ -41,7 +41,8 @@ pub fn fetch(address: &str) -> Result<PathBuf> {
     Ok(model)
 }
 
-struct Repository {
+struct Repository<'a> {
+    audience: &'a dyn Audience,
     name: String,
     endpoint: String,
     token: Option<String>,
@@ -49,10 +50,10 @@ struct Repository {
     agent: Agent,
 }
 
-impl Repository {
-    fn new(name: &str) -> Result<Repository> {
+impl Repository<'_> {
+    fn new<'a>(name: &str, audience: &'a dyn Audience) -> Result<Repository<'a>> {
         let setting = |name| env::var(name).ok().filter(|value| !value.is_empty());
-        let home = setting("HF_HOME").map(PathBuf::from).or_else(|| Some(super::cache::home()?.join("huggingface")));
+        let home = setting("HF_HOME").map(PathBuf::from).or_else(|| Some(crate::cache::home()?.join("huggingface")));
         let cache =
             hf_hub::Cache::new(home.context("there is no home folder to download to; set HF_HOME")?.join("hub"));
         #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but builds in seconds with any C compiler")]
@@ -66,6 +67,7 @@ impl Repository {
             .timeout_connect(Some(PATIENCE))
             .timeout_per_read(Some(PATIENCE));
         Ok(Repository {
+            audience,
             name: name.to_owned(),
             endpoint: setting("HF_ENDPOINT").as_deref().unwrap_or(DEFAULT_ENDPOINT).trim_end_matches('/').to_owned(),
             token: setting("HF_TOKEN").or_else(|| cache.token()),
@@ -117,9 +119,8 @@ impl Repository {
     fn download(&self, file: &str, path: &Path) -> Result<()> {
         let request = self.authorized(self.agent.get(self.url(file)));
         let body = request.call().map_err(|error| self.explain(error, file))?.into_body();
-        terminal::note(format!("downloading {file} from {}", self.name));
-        let bar = terminal::byte_bar(file, body.content_length().unwrap_or(0));
-        let mut source = bar.wrap_read(body.into_reader());
+        self.audience.note(&format!("downloading {file} from {}", self.name));
+        let mut source = self.audience.download(file, body.content_length().unwrap_or(0), Box::new(body.into_reader()));
         path.parent()
             .map_or(Ok(()), fs::create_dir_all)
             .and_then(|()| write_atomically(path, Durability::Synced, |sink| io::copy(&mut source, sink).map(drop)))

@@ -12,10 +12,7 @@ use anyhow::{Context, Result, ensure};
 use kernway::{Device, Limits, Module, Target};
 use kernway_drivers::cpu;
 
-use super::args::ModelArgs;
-use super::arrays::Arrays;
-use super::model::OpenedModule;
-use crate::terminal;
+use crate::{Audience, OpenedModule, Settings, Source};
 
 const LIMIT_VARIABLE: &str = "KERNWAY_CACHE_MB";
 const DEFAULT_LIMIT_MB: u64 = 4000;
@@ -40,7 +37,52 @@ pub struct Entry {
     path: PathBuf,
 }
 
+pub enum Built {
+    Found(OpenedModule),
+    Stored(OpenedModule),
+    /// The cache could not take it.
+    InMemory(Module),
+}
+
+impl Built {
+    pub fn into_module(self) -> Module {
+        match self {
+            Built::Found(opened) | Built::Stored(opened) => opened.module,
+            Built::InMemory(module) => module,
+        }
+    }
+}
+
 impl Cache {
+    /// The entry for this model and these settings, which `compile` makes if there is none.
+    ///
+    /// `compiler` is the file of the running code, so that every rebuild counts, whatever its version says.
+    pub fn build(
+        source: Source<'_>,
+        settings: &Settings,
+        compiler: &Path,
+        audience: &dyn Audience,
+        compile: impl FnOnce() -> Result<Module>,
+    ) -> Result<Built> {
+        let slot = Cache::locate().and_then(|cache| {
+            let _step = audience.step("looking in the compile cache");
+            Ok((cache, Key::new(source, settings, compiler)?))
+        });
+        if let Some(opened) = slot.as_ref().ok().and_then(|(cache, key)| cache.find(key, audience)) {
+            return Ok(Built::Found(opened));
+        }
+        // A bad model has no key either, and the compiler explains it better, so the cache's trouble is told last.
+        let module = compile()?;
+        let stored = slot.and_then(|(cache, key)| {
+            let _step = audience.step("writing the module");
+            cache.store(&key, &module)
+        });
+        Ok(stored.map(Built::Stored).unwrap_or_else(|error| {
+            audience.warn(error.context("the module was not cached"));
+            Built::InMemory(module)
+        }))
+    }
+
     pub fn locate() -> Result<Cache> {
         let folder = home().context("there is no home folder; set XDG_CACHE_HOME")?.join("kernway/modules");
         let limit_mb = match env::var(LIMIT_VARIABLE) {
@@ -51,7 +93,7 @@ impl Cache {
     }
 
     /// The entry, if it is there and all of it is sound.
-    pub fn find(&self, key: &Key) -> Option<OpenedModule> {
+    fn find(&self, key: &Key, audience: &dyn Audience) -> Option<OpenedModule> {
         let path = self.path(key);
         // A mapping of its own, so that weights which the run will not read do not stay resident.
         match Module::open(&path).and_then(|module| module.verify()) {
@@ -62,13 +104,13 @@ impl Cache {
             }
             Err(error) if error.kind() == kernway::ErrorKind::Io => None,
             Err(_) => {
-                terminal::note("the cached module is damaged; compiling again");
+                audience.note("the cached module is damaged; compiling again");
                 None
             }
         }
     }
 
-    pub fn store(&self, key: &Key, module: &Module) -> Result<OpenedModule> {
+    fn store(&self, key: &Key, module: &Module) -> Result<OpenedModule> {
         ensure!(key.is_current(), "the model or the tuning records changed while it was being compiled");
         self.create_folder()?;
         let path = self.path(key);
@@ -113,7 +155,7 @@ impl Cache {
     }
 }
 
-pub struct Key {
+struct Key {
     hash: blake3::Hash,
     /// Each file of the model, and the tuning records, as it was before it was hashed.
     sources: Vec<(PathBuf, Stamp)>,
@@ -122,24 +164,25 @@ pub struct Key {
 type Stamp = (u64, SystemTime);
 
 impl Key {
-    pub fn new(
-        model: &Path,
-        shapes: &[(String, Vec<usize>)],
-        values: &Arrays,
-        args: &ModelArgs,
-        device: &Device,
-    ) -> Result<Key> {
-        let mut sources = vec![(model.to_owned(), stamp(model)?)];
-        for path in super::programs::further_files(model, &args.operators)? {
+    fn new(source: Source<'_>, settings: &Settings, compiler: &Path) -> Result<Key> {
+        let (mut sources, device) = (Vec::new(), &settings.device);
+        let further = match source {
+            Source::File(model) => {
+                sources.push((model.to_owned(), stamp(model)?));
+                crate::further_files(model, &settings.operators)?
+            }
+            Source::Bytes(_) => crate::programs::operator_files(&settings.operators)?,
+        };
+        for path in further {
             sources.push((path.clone(), stamp(&path)?));
         }
-        let records = args.records().map(|records| records.path().to_owned());
+        let records = settings.records_in_use().map(|records| records.path().to_owned());
         let records = records.and_then(|path| Some((path.clone(), stamp(&path).ok().filter(|(bytes, _)| *bytes > 0)?)));
         let has_records = records.is_some();
         sources.extend(records);
-        let mut shapes = shapes.to_vec();
+        let mut shapes = settings.shapes.clone();
         shapes.sort();
-        let (targets, precision, libraries) = (args.targets(), args.precision, args.libraries());
+        let (targets, precision, libraries) = (&settings.targets, settings.precision, &settings.libraries);
         let for_this_machine = (targets.is_empty() && *device == Device::Cpu) || targets.contains(&Target::HostCpu);
         let machine = for_this_machine.then(|| (cpu::host_level().ok(), cpu::host_caches()));
         // What the device is, and not where: nodes with the same hardware share their entries.
@@ -150,17 +193,19 @@ impl Key {
             Limits::Cpu { l1_bytes, l2_bytes, .. } => format!("{:?}", (info.targets, l1_bytes, l2_bytes)),
             limits => format!("{:?}", (info.targets, limits)),
         });
-        let settings = COMPILER_VARIABLES.map(env::var_os);
+        let variables = COMPILER_VARIABLES.map(env::var_os);
 
         let mut hasher = blake3::Hasher::new();
-        hasher.update(format!("{:?}", (shapes, targets, precision, libraries, machine, hardware, settings)).as_bytes());
-        hasher.update(format!("{maker_name:?}").as_bytes()).update(&[args.keep_cache.into()]);
-        args.operators.iter().for_each(|(name, _)| _ = hasher.update(format!("{name:?}").as_bytes()));
-        values.iter().for_each(|(name, value)| {
+        hasher.update(format!("{:?}", (shapes, targets, precision, libraries, machine, hardware, variables)).as_bytes());
+        hasher.update(format!("{maker_name:?}").as_bytes()).update(&[settings.keep_cache.into()]);
+        settings.operators.iter().for_each(|(name, _)| _ = hasher.update(format!("{name:?}").as_bytes()));
+        settings.values.iter().for_each(|(name, value)| {
             _ = hasher.update(format!("{name:?} {value:?}").as_bytes()).update(value.bytes())
         });
-        // The compiler is identified by this very program, so that every rebuild counts, whatever its version says.
-        for path in [Path::new("/proc/self/exe")].into_iter().chain(sources.iter().map(|(path, _)| path.as_path())) {
+        if let Source::Bytes(model) = source {
+            hasher.update(blake3::Hasher::new().update_rayon(model).finalize().as_bytes());
+        }
+        for path in [compiler].into_iter().chain(sources.iter().map(|(path, _)| path.as_path())) {
             hasher.update(blake3::Hasher::new().update_mmap_rayon(path)?.finalize().as_bytes());
         }
         Ok(Key { hash: hasher.finalize(), sources })
