@@ -49,7 +49,8 @@ impl DeviceTensor {
     /// Writes its elements over as many at `address`, which another library has on the same CUDA device.
     pub fn copy_to(&self, address: u64) -> Result<()> {
         let buffer = if let Place::Local(tensor) = &self.0 { tensor.buffer() } else { None };
-        let buffer = buffer.ok_or_else(|| Error::new(ErrorKind::InvalidInput, "the tensor is not on a GPU of this machine"))?;
+        let buffer =
+            buffer.ok_or_else(|| Error::new(ErrorKind::InvalidInput, "the tensor is not on a GPU of this machine"))?;
         let bytes = self.shape().iter().product::<usize>() * self.dtype().size();
         buffer.copy_to(Loan { address, bytes, owner: Arc::new(()) }).map_err(Error::from_device)
     }

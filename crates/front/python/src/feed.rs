@@ -108,7 +108,10 @@ pub fn read<'a>(feed: &Bound<'_, PyAny>, ports: &'a [Port]) -> Result<Named<'a, 
             let tensor = Given::read(&name, value, port)?;
             if let Some(port) = port.filter(|port| port.dtype != tensor.dtype()) {
                 let (found, wanted) = (arrays::name_of(tensor.dtype()), arrays::name_of(port.dtype));
-                return fail("InputTypeError", format!("input {name:?} holds {found}, but the model takes {wanted}; convert it"));
+                return fail(
+                    "InputTypeError",
+                    format!("input {name:?} holds {found}, but the model takes {wanted}; convert it"),
+                );
             }
             given.push((name, tensor));
             Ok(())
@@ -171,7 +174,9 @@ pub fn deliver<'py, T>(
 ) -> Result<Bound<'py, PyList>> {
     let mut names = outputs.iter().map(|(name, _)| name).peekable();
     let count = |port: &Port| match port.kind {
-        PortKind::Sequence => (0..).map_while(|at| names.next_if_eq(&&*format!("{}.{at}", port.name)).map(drop)).count(),
+        PortKind::Sequence => {
+            (0..).map_while(|at| names.next_if_eq(&&*format!("{}.{at}", port.name)).map(drop)).count()
+        }
         _ => names.next_if(|name| *name == port.name).iter().count(),
     };
     let counts: Vec<_> = ports.iter().map(count).collect();

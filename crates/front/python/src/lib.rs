@@ -23,6 +23,7 @@ use pyo3::prelude::*;
 fn _native(native: &Bound<'_, PyModule>) -> PyResult<()> {
     fork::watch();
     native.add("__version__", env!("CARGO_PKG_VERSION"))?;
+    native.add("MODULE_MAGIC", &kernway_module::MAGIC[..])?;
     native.add_class::<module::Module>()?;
     native.add_class::<session::Cache>()?;
     native.add_class::<session::Session>()?;

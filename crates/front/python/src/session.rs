@@ -8,6 +8,7 @@ use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyList, PyTuple};
 
+use crate::arrays;
 use crate::devices::DeviceName;
 use crate::errors::{Failure, Result, fail};
 use crate::feed::{self, Given, Named, OnGpu};
@@ -15,7 +16,6 @@ use crate::fork::Unshared;
 use crate::module::Module;
 use crate::tensor::Tensor;
 use crate::waiting::{OnSignal, RunOptions, duration, in_background, running};
-use crate::arrays;
 
 /// The base of `kernway.Session`, which holds nothing until `_load`.
 #[pyclass(frozen, subclass, module = "kernway._native")]

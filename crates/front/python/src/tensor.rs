@@ -96,7 +96,9 @@ impl Tensor {
 
     fn _copy_to_gpu(&self, py: Python<'_>, address: u64) -> Result<()> {
         match self.contents()? {
-            Contents::Host(_) => fail("InvalidInputError", "an output is bound to a GPU, but the session is on the CPU".into()),
+            Contents::Host(_) => {
+                fail("InvalidInputError", "an output is bound to a GPU, but the session is on the CPU".into())
+            }
             Contents::Device(tensor) => Ok(py.detach(|| tensor.copy_to(address))?),
         }
     }

@@ -50,7 +50,8 @@ pub fn tune<'py>(
         });
     }
     let tuner = tuner.worker(search.worker.0, search.worker.1).on_warning(|text| log("warning", text));
-    let reports = in_background(py, OnSignal::LetFinish, move |stop| Ok(tuner.stop_when(stop).tune(model, &inputs)?))?;
+    let reports =
+        in_background(py, OnSignal::LetFinish, move |stop| Ok(tuner.stop_when(stop).tune(model, &inputs)?))?;
     Ok(reports.iter().map(|report| fields(py, report)).collect::<PyResult<_>>()?)
 }
 
@@ -64,6 +65,7 @@ pub fn work_for_tuner() {
 fn fields<'py>(py: Python<'py>, report: &TuningReport) -> PyResult<Bound<'py, PyAny>> {
     let TuningReport { device, candidates, resumed, trials, failed_trials, speedup, is_exhausted, .. } = report;
     let seconds = report.default_time.map(|time| time.as_secs_f64());
-    let records = Vec::from_iter(report.records.iter().map(|record| (&record.problem, &record.setting, record.speedup)));
+    let records =
+        Vec::from_iter(report.records.iter().map(|record| (&record.problem, &record.setting, record.speedup)));
     (device, speedup, seconds, candidates, resumed, trials, failed_trials, is_exhausted, records).into_bound_py_any(py)
 }

@@ -196,7 +196,8 @@ impl Key {
         let variables = COMPILER_VARIABLES.map(env::var_os);
 
         let mut hasher = blake3::Hasher::new();
-        hasher.update(format!("{:?}", (shapes, targets, precision, libraries, machine, hardware, variables)).as_bytes());
+        hasher
+            .update(format!("{:?}", (shapes, targets, precision, libraries, machine, hardware, variables)).as_bytes());
         hasher.update(format!("{maker_name:?}").as_bytes()).update(&[settings.keep_cache.into()]);
         settings.operators.iter().for_each(|(name, _)| _ = hasher.update(format!("{name:?}").as_bytes()));
         settings.values.iter().for_each(|(name, value)| {

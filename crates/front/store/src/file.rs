@@ -20,7 +20,9 @@ pub struct ModelFile {
 impl ModelFile {
     pub fn locate(name: &Path, audience: &dyn Audience) -> Result<ModelFile> {
         let path = match name.to_str().and_then(|name| name.strip_prefix(hub::SCHEME)) {
-            Some(address) => hub::fetch(address, audience).with_context(|| format!("cannot fetch {}", name.display()))?,
+            Some(address) => {
+                hub::fetch(address, audience).with_context(|| format!("cannot fetch {}", name.display()))?
+            }
             None => name.to_owned(),
         };
         let mut start = [0; kernway_module::MAGIC.len()];

@@ -186,7 +186,9 @@ impl Error {
         match self {
             Error::OutOfMemory { .. } | Error::Limit(_) => ErrorClass::Limit,
             Error::Misuse(_) | Error::Fault(_) => ErrorClass::Internal,
-            Error::Unavailable(_) | Error::System { .. } | Error::Refused(_) | Error::Interrupted => ErrorClass::Unavailable,
+            Error::Unavailable(_) | Error::System { .. } | Error::Refused(_) | Error::Interrupted => {
+                ErrorClass::Unavailable
+            }
         }
     }
 }

@@ -133,7 +133,11 @@ impl Executor {
     /// Like [`Executor::upload`], for a tensor that another library has on this device. `None` on the CPU.
     pub fn borrow_tensor(&self, dtype: DType, shape: &[usize], loan: Loan) -> Option<Result<Resident, Error>> {
         let memory = self.executable.memory()?;
-        Some(Memory::borrow(memory, loan).map(|buffer| Resident::in_memory(memory, dtype, shape, buffer)).map_err(Error::from))
+        Some(
+            Memory::borrow(memory, loan)
+                .map(|buffer| Resident::in_memory(memory, dtype, shape, buffer))
+                .map_err(Error::from),
+        )
     }
 
     /// Like [`Executor::run`], but the inputs and outputs never leave the device.
