@@ -10,7 +10,7 @@ thread_local! {
 }
 
 /// Does `work`. Any run that it makes on this machine's CPU calls `should_stop` between tasks, on this thread, and
-/// fails once that returns true. So does a model's loop on any device of this machine.
+/// fails once that returns true. So do a model's loop on any device of this machine, and a wait for a node.
 ///
 /// It is called often, and so must be quick. It must not panic.
 pub fn interruptible<T>(should_stop: impl Fn() -> bool + 'static, work: impl FnOnce() -> T) -> T {

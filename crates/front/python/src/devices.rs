@@ -51,10 +51,10 @@ fn listed(info: DeviceInfo) -> Listed {
 
 /// Of one kind, or of all. A kind whose driver is missing has none.
 #[pyfunction]
-pub fn local_devices(py: Python<'_>, kind: Option<&str>) -> Result<Vec<Listed>> {
-    let kinds = kind.map_or(Ok(DeviceKind::ALL.to_vec()), |kind| kind.parse().map(|kind| vec![kind]))?;
-    let usable = kinds.into_iter().filter(|kind| *kind == DeviceKind::Cpu || fork::claim_gpus());
-    Ok(py.detach(|| usable.flat_map(|kind| kind.devices().unwrap_or_default()).map(listed).collect()))
+pub fn local_devices(py: Python<'_>, kind: Option<&str>) -> Vec<Listed> {
+    let kinds = DeviceKind::ALL.iter().copied().filter(|known| kind.is_none_or(|kind| known.to_string() == kind));
+    let usable = kinds.filter(|kind| *kind == DeviceKind::Cpu || fork::claim_gpus());
+    py.detach(|| usable.flat_map(|kind| kind.devices().unwrap_or_default()).map(listed).collect())
 }
 
 #[pyfunction]

@@ -73,7 +73,12 @@ impl Pump {
     }
 
     /// Handles what arrives until `is_done`, which runs under none of the pump's locks. Flush first.
-    pub fn wait_until(&self, mut is_done: impl FnMut() -> bool) -> Result<()> {
+    pub fn wait_until(&self, is_done: impl FnMut() -> bool) -> Result<()> {
+        self.watch_until(None, is_done)
+    }
+
+    /// Like [`Pump::wait_until`], but also looks once in each `period`, for a condition that nothing announces.
+    pub fn watch_until(&self, period: Option<Duration>, mut is_done: impl FnMut() -> bool) -> Result<()> {
         if is_done() {
             return Ok(());
         }
@@ -94,10 +99,15 @@ impl Pump {
                 _ if is_done => break Ok(()),
                 Some(error) => break Err(error),
                 None if state.changes != seen => {}
-                None if state.reader.is_some() => state = shared.read(state, None).0,
+                None if state.reader.is_some() => state = shared.read(state, period).0,
                 None => {
                     state.sleepers += 1;
-                    state = wait(&shared.changed, state);
+                    state = match period {
+                        Some(period) => {
+                            shared.changed.wait_timeout(state, period).unwrap_or_else(PoisonError::into_inner).0
+                        }
+                        None => wait(&shared.changed, state),
+                    };
                     state.sleepers -= 1;
                 }
             }

@@ -97,6 +97,9 @@ impl Connection {
     }
 }
 
+/// How often a thread that waits for an answer asks whether it has been interrupted.
+const BETWEEN_LOOKS: std::time::Duration = std::time::Duration::from_millis(50);
+
 impl Call {
     pub fn wait(self) -> Result<Response> {
         self.wait_for_reply()?
@@ -105,7 +108,17 @@ impl Call {
     /// The outer error is the link's, and the inner one the node's.
     fn wait_for_reply(self) -> Result<Result<Response>> {
         let (Connection { pump, calls, .. }, number) = (&*self.connection, self.number.clone()?);
-        pump.wait_until(|| lock(calls).is_answered(number)).map_err(unavailable)?;
+        let mut is_interrupted = false;
+        let is_over = || {
+            let is_answered = lock(calls).is_answered(number);
+            is_interrupted = !is_answered && kernway_base::is_interrupted();
+            is_answered || is_interrupted
+        };
+        pump.watch_until(Some(BETWEEN_LOOKS), is_over).map_err(unavailable)?;
+        if is_interrupted {
+            let stopped = kernway_device::Error::Interrupted;
+            return Err(Failure { class: stopped.class(), message: stopped.to_string() });
+        }
         let answer = lock(calls).remove(number);
         answer.ok_or_else(|| self.connection.unexpected())
     }
