@@ -10,6 +10,19 @@ pub enum GpuRecord {
     Kernel(GpuKernel),
     /// Its step has one task, or none if the result is empty.
     Library(Box<LibraryCall>),
+    /// Its step is as a library's.
+    Checked(Box<CheckedCall>),
+}
+
+/// A library's call, with a kernel of ours that a driver compares it with, and runs instead if they disagree.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct CheckedCall {
+    pub call: LibraryCall,
+    /// It has the entry's name, and takes the call's buffers.
+    pub own: GpuKernel,
+    /// How `own` is launched.
+    pub tasks: Dim,
+    pub scratch_bytes: Dim,
 }
 
 /// A kernel of ours.
@@ -29,7 +42,7 @@ pub struct GpuKernel {
     pub tensor_maps: Vec<TensorMap>,
     /// For a kernel that wraps a user's own.
     pub grid: Option<GpuGrid>,
-    /// A cubin, or OpenCL C, that defines the kernel under its name.
+    /// A cubin, an AMD code object, or source, that defines the kernel under its name.
     pub image: Vec<u8>,
 }
 

@@ -13,11 +13,16 @@ pub enum Library {
     Blas,
     Xnnpack,
     Mps,
+    Rocblas,
+    Miopen,
 }
 
 impl Library {
     /// Of two that can take an operator, the first gets it.
-    pub const ALL: [Library; 5] = [Library::Cublas, Library::Cudnn, Library::Mps, Library::Xnnpack, Library::Blas];
+    pub const ALL: [Library; 7] = {
+        use Library::*;
+        [Cublas, Cudnn, Rocblas, Miopen, Mps, Xnnpack, Blas]
+    };
 
     /// The name that `--libs` takes.
     pub fn name(self) -> &'static str {
@@ -27,7 +32,14 @@ impl Library {
             Library::Blas => "blas",
             Library::Xnnpack => "xnnpack",
             Library::Mps => "mps",
+            Library::Rocblas => "rocblas",
+            Library::Miopen => "miopen",
         }
+    }
+
+    /// Whether its calls are stored as [`CheckedCall`](crate::CheckedCall)s, because it has never run on hardware.
+    pub fn is_checked(self) -> bool {
+        matches!(self, Library::Rocblas | Library::Miopen)
     }
 
     /// The targets that can call it, in words, unless `isa` is one of them.
@@ -35,6 +47,7 @@ impl Library {
         match self {
             Library::Cublas | Library::Cudnn => (!matches!(isa, Isa::Gpu(GpuLevel::Cuda(_)))).then_some("CUDA"),
             Library::Blas | Library::Xnnpack => (!matches!(isa, Isa::Cpu(_))).then_some("a CPU"),
+            Library::Rocblas | Library::Miopen => (!matches!(isa, Isa::Gpu(GpuLevel::Hip(_)))).then_some("HIP"),
             Library::Mps => (isa != Isa::Gpu(GpuLevel::Wgpu)).then_some("wgpu on Metal"),
         }
     }

@@ -125,6 +125,32 @@ pub enum GpuLevel {
     OpenCl,
     /// WGSL, for Vulkan and Metal.
     Wgpu,
+    Hip(Gfx),
+}
+
+/// A processor of AMD's. Code runs only on the one that it is for. Nodes send the position of a variant.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Gfx {
+    /// CDNA 2: the Instinct MI200 series.
+    Gfx90a,
+    /// CDNA 3: the Instinct MI300 series.
+    Gfx942,
+    /// RDNA 3: the Radeon RX 7900, and the Pro W7800 and W7900.
+    Gfx1100,
+}
+
+impl Gfx {
+    pub const ALL: [Gfx; 3] = [Gfx::Gfx90a, Gfx::Gfx942, Gfx::Gfx1100];
+
+    /// As LLVM and HIP spell it.
+    pub fn name(self) -> &'static str {
+        ["gfx90a", "gfx942", "gfx1100"][self as usize]
+    }
+
+    /// How many threads run in step.
+    pub fn wavefront(self) -> usize {
+        if self == Gfx::Gfx1100 { 32 } else { 64 }
+    }
 }
 
 impl GpuLevel {
@@ -133,7 +159,8 @@ impl GpuLevel {
 
     /// Whether contractions can read their operands in `precision` here.
     pub fn supports(self, precision: Precision) -> bool {
-        precision == Precision::F32 || matches!(self, GpuLevel::Cuda(80..))
+        let is_16_bit = matches!(precision, Precision::F16 | Precision::Bf16);
+        precision == Precision::F32 || matches!((self, is_16_bit), (GpuLevel::Cuda(80..), _) | (GpuLevel::Hip(_), true))
     }
 }
 
@@ -143,6 +170,7 @@ impl fmt::Display for GpuLevel {
             GpuLevel::Cuda(capability) => f.pad(&format!("cuda:sm_{capability}")),
             GpuLevel::OpenCl => f.pad("opencl"),
             GpuLevel::Wgpu => f.pad("wgpu"),
+            GpuLevel::Hip(gfx) => f.pad(&format!("hip:{}", gfx.name())),
         }
     }
 }
@@ -159,7 +187,8 @@ impl Isa {
     pub fn parse(name: &str) -> Option<Isa> {
         let capability = name.strip_prefix("cuda:sm_").and_then(|digits| digits.parse().ok());
         let cuda = capability.filter(|capability| (GpuLevel::OLDEST_CUDA..1000).contains(capability));
-        let gpus = cuda.map(GpuLevel::Cuda).into_iter().chain([GpuLevel::OpenCl, GpuLevel::Wgpu]).map(Isa::Gpu);
+        let gpus = cuda.map(GpuLevel::Cuda).into_iter().chain([GpuLevel::OpenCl, GpuLevel::Wgpu]);
+        let gpus = gpus.chain(Gfx::ALL.map(GpuLevel::Hip)).map(Isa::Gpu);
         gpus.chain(CpuLevel::ALL.map(Isa::Cpu)).find(|isa| isa.to_string() == name)
     }
 }

@@ -1,11 +1,12 @@
 //! Turns kernel IR into machine code: prints LLVM IR, has LLVM compile it, and links the result into plain bytes.
-//! For a GPU it prints CUDA, which NVRTC compiles, or OpenCL C, which the device's driver will.
+//! An AMD GPU's code comes from LLVM too. For other GPUs it prints CUDA, which NVRTC compiles, or OpenCL C, which the device's driver will.
 //!
 //! It makes no choice of tiles or vectors, and knows nothing of graphs.
 
 #[macro_use]
 mod api;
 mod c_family;
+mod code_object;
 mod link;
 mod llvm;
 mod llvm_ir;
@@ -15,11 +16,11 @@ mod nvrtc;
 use std::path::PathBuf;
 
 pub use c_family::print_source;
-use kernway_base::{CpuLevel, GpuKernel, GpuLevel};
+use kernway_base::{CpuLevel, Gfx, GpuKernel, GpuLevel};
 use kernway_kir::Kernel;
 pub use link::CODE_ALIGNMENT;
 pub use llvm::Llvm;
-pub use llvm_ir::print_llvm_ir;
+pub use llvm_ir::{print_amd_ir, print_llvm_ir};
 pub use nvrtc::Nvrtc;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -33,6 +34,12 @@ pub enum Error {
         locate::llvm_package()
     )]
     NoLlvm { tried: Vec<String> },
+    #[error(
+        "{} cannot compile for HIP, which needs LLVM 19 or later with its AMDGPU target\n  install Rust through rustup or \
+         such an LLVM (Debian: libllvm19), or set KERNWAY_LLVM to the library's path",
+        .path.display()
+    )]
+    NoAmdgpu { path: PathBuf },
     #[error(
         "cannot open NVRTC, which compiling for CUDA needs\n{}\n  install it (pip install nvidia-cuda-nvrtc, or a CUDA \
          toolkit from 12.1 on), or set KERNWAY_NVRTC to the library's path",
@@ -63,12 +70,12 @@ impl Error {
 
 /// Position-independent code that starts with the kernel's entry. It must be placed at a multiple of [`CODE_ALIGNMENT`].
 pub fn machine_code(kernel: &Kernel, level: CpuLevel) -> Result<Vec<u8>> {
-    let object = Llvm::get()?.compile(&print_llvm_ir(kernel, level)?, level, llvm::Output::Object);
+    let object = Llvm::get()?.compile(&print_llvm_ir(kernel, level)?, level.into(), llvm::Output::Object);
     object.and_then(|object| link::link(&object)).map_err(|cause| Error::bug(kernel, cause))
 }
 
 pub fn assembly(kernel: &Kernel, level: CpuLevel) -> Result<String> {
-    let text = Llvm::get()?.compile(&print_llvm_ir(kernel, level)?, level, llvm::Output::Assembly);
+    let text = Llvm::get()?.compile(&print_llvm_ir(kernel, level)?, level.into(), llvm::Output::Assembly);
     let text = text.map_err(|cause| Error::bug(kernel, cause))?;
     // Pinned values leave these markers of empty inline assembly.
     Ok(String::from_utf8_lossy(&text).replace("\t#APP\n\t#NO_APP\n", "").replace("\t//APP\n\t//NO_APP\n", ""))
@@ -76,10 +83,15 @@ pub fn assembly(kernel: &Kernel, level: CpuLevel) -> Result<String> {
 
 /// What a driver loads, for a plan that has this many free dimensions.
 pub fn gpu_kernel(kernel: &Kernel, level: GpuLevel, symbols: usize) -> Result<GpuKernel> {
+    if let GpuLevel::Hip(gfx) = level {
+        let object = compile_for_amd(kernel, gfx, symbols, llvm::Output::Object)?;
+        let image = code_object::link(&object).map_err(|cause| Error::bug(kernel, cause))?;
+        return Ok(GpuKernel { threads: kernel.threads, starts_early: false, tensor_maps: Vec::new(), grid: None, image });
+    }
     let source = print_source(kernel, level, symbols)?;
     let image = match level {
         GpuLevel::Cuda(capability) => Nvrtc::get()?.compile(kernel, &source, capability, nvrtc::Output::Cubin)?,
-        GpuLevel::OpenCl | GpuLevel::Wgpu => source.into_bytes(),
+        _ => source.into_bytes(),
     };
     let grid = kernel.call.as_ref().map(|call| call.grid.clone());
     let starts_early = c_family::starts_early(level) && grid.is_none();
@@ -89,4 +101,13 @@ pub fn gpu_kernel(kernel: &Kernel, level: GpuLevel, symbols: usize) -> Result<Gp
 pub fn ptx(kernel: &Kernel, capability: u32, symbols: usize) -> Result<String> {
     let source = print_source(kernel, GpuLevel::Cuda(capability), symbols)?;
     Ok(nvrtc::text(&Nvrtc::get()?.compile(kernel, &source, capability, nvrtc::Output::Ptx)?) + "\n")
+}
+
+pub fn amd_assembly(kernel: &Kernel, gfx: Gfx, symbols: usize) -> Result<String> {
+    Ok(String::from_utf8_lossy(&compile_for_amd(kernel, gfx, symbols, llvm::Output::Assembly)?).into_owned())
+}
+
+fn compile_for_amd(kernel: &Kernel, gfx: Gfx, symbols: usize, output: llvm::Output) -> Result<Vec<u8>> {
+    let compiled = Llvm::for_amd()?.compile(&print_amd_ir(kernel, gfx, symbols)?, GpuLevel::Hip(gfx).into(), output);
+    compiled.map_err(|cause| Error::bug(kernel, cause))
 }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::ptr::null_mut;
 use std::sync::OnceLock;
 
-use kernway_base::CpuLevel;
+use kernway_base::{CpuLevel, GpuLevel, Isa};
 use libloading::Library;
 
 use crate::{Error, Result, locate};
@@ -15,14 +15,22 @@ use crate::{Error, Result, locate};
 const PASSES: &CStr = c"function(sroa,early-cse,instcombine<no-verify-fixpoint>,simplifycfg,loop-mssa(licm),early-cse)";
 /// Before LLVM 18 `instcombine` took no such option.
 const OLD_PASSES: &CStr = c"function(sroa,early-cse,instcombine,simplifycfg,loop-mssa(licm),early-cse)";
+/// A GPU's templates leave the unrolling of short loops to the compiler, and AMD's target adds passes of its own here.
+const AMD_PASSES: &CStr = c"default<O2>";
+/// The first that spells all that [`print_amd_ir`](crate::print_amd_ir) prints.
+const OLDEST_FOR_AMD: u32 = 19;
 const OPTIMIZE_DEFAULT: c_int = 2;
 const RELOCATE_PIC: c_int = 2;
 /// On Arm it addresses constants from the instruction, not from its page, so code can be placed anywhere.
 const CODE_MODEL_TINY: c_int = 2;
 const CODE_MODEL_SMALL: c_int = 3;
 
-pub(crate) fn triple(level: CpuLevel) -> &'static CStr {
-    if level.is_arm() { c"aarch64-unknown-linux-gnu" } else { c"x86_64-unknown-linux-gnu" }
+pub(crate) fn triple(isa: Isa) -> &'static CStr {
+    match isa {
+        Isa::Cpu(level) if level.is_arm() => c"aarch64-unknown-linux-gnu",
+        Isa::Cpu(_) => c"x86_64-unknown-linux-gnu",
+        Isa::Gpu(_) => c"amdgcn-amd-amdhsa",
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -63,7 +71,7 @@ pub struct Llvm {
     /// Major, minor and patch; `None` before LLVM 16, which cannot say.
     pub version: Option<[u32; 3]>,
     api: Api,
-    _library: Library,
+    library: Library,
 }
 
 /// An LLVM object and the function that frees it.
@@ -80,6 +88,15 @@ impl Llvm {
     pub fn get() -> Result<&'static Llvm> {
         static OPENED: OnceLock<Result<Llvm>> = OnceLock::new();
         OPENED.get_or_init(Llvm::search).as_ref().map_err(Error::clone)
+    }
+
+    /// The same, if it can compile for AMD's GPUs.
+    pub fn for_amd() -> Result<&'static Llvm> {
+        let llvm = Llvm::get()?;
+        // SAFETY: the function is only looked for.
+        let has_target = unsafe { llvm.library.get::<unsafe extern "C" fn()>("LLVMInitializeAMDGPUTarget") }.is_ok();
+        let is_able = has_target && llvm.version.is_some_and(|[major, ..]| major >= OLDEST_FOR_AMD);
+        if is_able { Ok(llvm) } else { Err(Error::NoAmdgpu { path: llvm.path.clone() }) }
     }
 
     fn search() -> Result<Llvm> {
@@ -109,7 +126,7 @@ impl Llvm {
         // SAFETY: these take no arguments, or three integers to fill; `get` runs them on one thread.
         let version = unsafe {
             // A build of LLVM may lack a target, which then fails only the compiles for it.
-            for target in ["X86", "AArch64"] {
+            for target in ["X86", "AArch64", "AMDGPU"] {
                 for part in ["TargetInfo", "Target", "TargetMC", "AsmPrinter"] {
                     let name = format!("LLVMInitialize{target}{part}");
                     library.get::<unsafe extern "C" fn()>(name.as_str()).iter().for_each(|init| init());
@@ -122,24 +139,32 @@ impl Llvm {
                 [major, minor, patch]
             })
         };
-        Ok(Llvm { path: path.to_owned(), version, api, _library: library })
+        Ok(Llvm { path: path.to_owned(), version, api, library })
     }
 
-    pub(crate) fn compile(&self, ir: &str, level: CpuLevel, output: Output) -> Result<Vec<u8>, String> {
+    pub(crate) fn compile(&self, ir: &str, isa: Isa, output: Output) -> Result<Vec<u8>, String> {
         let api = &self.api;
-        let (cpu, code_model) =
-            if level.is_arm() { ("generic", CODE_MODEL_TINY) } else { (level.base().name(), CODE_MODEL_SMALL) };
-        let (cpu, triple) = (CString::new(cpu).map_err(|error| error.to_string())?, triple(level));
-        let features = match level {
+        let (cpu, code_model) = match isa {
+            Isa::Cpu(level) if level.is_arm() => ("generic", CODE_MODEL_TINY),
+            Isa::Cpu(level) => (level.base().name(), CODE_MODEL_SMALL),
+            Isa::Gpu(GpuLevel::Hip(gfx)) => (gfx.name(), CODE_MODEL_SMALL),
+            Isa::Gpu(other) => return Err(format!("code for {other} does not come from LLVM")),
+        };
+        let (cpu, triple) = (CString::new(cpu).map_err(|error| error.to_string())?, triple(isa));
+        let features = match isa {
             // Apple's systems keep x18 for themselves.
-            CpuLevel::Aarch64 => c"+neon,+reserve-x18",
-            CpuLevel::Aarch64Dot => c"+neon,+dotprod,+reserve-x18",
-            CpuLevel::X86_64V3Vnni => c"+avxvnni",
-            CpuLevel::X86_64V4Vnni => c"+avx512vnni",
-            CpuLevel::X86_64V4Bf16 => c"+avx512vnni,+avx512bf16",
+            Isa::Cpu(CpuLevel::Aarch64) => c"+neon,+reserve-x18",
+            Isa::Cpu(CpuLevel::Aarch64Dot) => c"+neon,+dotprod,+reserve-x18",
+            Isa::Cpu(CpuLevel::X86_64V3Vnni) => c"+avxvnni",
+            Isa::Cpu(CpuLevel::X86_64V4Vnni) => c"+avx512vnni",
+            Isa::Cpu(CpuLevel::X86_64V4Bf16) => c"+avx512vnni,+avx512bf16",
             _ => c"",
         };
-        let passes = if self.version.is_some_and(|[major, ..]| major >= 18) { PASSES } else { OLD_PASSES };
+        let passes = match (isa, self.version) {
+            (Isa::Gpu(_), _) => AMD_PASSES,
+            (_, Some([18.., ..])) => PASSES,
+            _ => OLD_PASSES,
+        };
         let (mut module, mut target, mut result, mut message) = (null_mut(), null_mut(), null_mut(), null_mut());
         // SAFETY: every handle comes from the call before it, and is used only if that call succeeded. Parsing takes
         // over the text buffer; the context, dropped last, frees the module; the result is copied before it is freed.

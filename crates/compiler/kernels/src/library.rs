@@ -18,6 +18,7 @@ fn takes(library: Library, graph: &Graph, node: NodeId) -> bool {
     let weights = || graph.as_constant(graph[node].inputs[1]);
     match (library, &graph[node].op) {
         (Library::Cublas | Library::Blas | Library::Mps, Op::MatMul) | (Library::Cudnn, Op::Conv { .. }) => true,
+        (Library::Rocblas, Op::MatMul) | (Library::Miopen, Op::Conv { .. }) => true,
         (Library::Blas, Op::Conv { groups, .. }) => *groups == 1,
         // It packs the weights, once.
         (Library::Xnnpack, Op::MatMul) => {
@@ -31,8 +32,8 @@ fn takes(library: Library, graph: &Graph, node: NodeId) -> bool {
 /// `f32` wherever the library can write it.
 fn result_type(library: Library, operands: DType) -> DType {
     match library {
-        Library::Cublas | Library::Blas | Library::Xnnpack | Library::Mps => DType::F32,
-        Library::Cudnn => operands,
+        Library::Cublas | Library::Blas | Library::Xnnpack | Library::Mps | Library::Rocblas => DType::F32,
+        Library::Cudnn | Library::Miopen => operands,
     }
 }
 

@@ -119,6 +119,19 @@ pub enum Expr {
         sum: Value,
         factors: Vec<[Value; 2]>,
     },
+    /// On a GPU: the `f32` or `i32` scalar of the thread whose number differs in the bit `distance`, which is below 32.
+    /// All of a task's threads reach it together.
+    Swap {
+        value: Value,
+        distance: u32,
+    },
+    /// On a GPU: this thread's share of `sum + Aᵀ·B`, for 16 by 16 matrices that a wavefront holds. The factors `A` and
+    /// `B` are both `f16` or both `bf16`, and the sum is `f32`. All of a task's threads reach it together.
+    Matrix {
+        op: MatrixOp,
+        sum: Value,
+        factors: [Value; 2],
+    },
     /// The condition is a scalar or has the result's lanes. Pointers can be selected.
     Select {
         condition: Value,
@@ -182,6 +195,30 @@ pub enum DotOp {
     SmallBytes,
     /// Two `bf16` times two, into `f32`, the high one first. Subnormal numbers count as zero.
     Bf16,
+}
+
+/// How AMD's matrix instructions deal out their matrices. Thread `16·part + n` of a wavefront holds some of column `n`
+/// of each factor, and of the sum.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum MatrixOp {
+    /// CDNA's, for 64 threads. Lane `l` of four is row `4·part + l`, in all three.
+    Mfma,
+    /// RDNA 3's, for 32 threads. Both parts hold the factors' whole columns. Lane `l` of eight sums is row `2·l + part`.
+    Wmma,
+}
+
+impl MatrixOp {
+    pub fn threads(self) -> usize {
+        if self == MatrixOp::Mfma { 64 } else { 32 }
+    }
+
+    pub fn factor_lanes(self) -> usize {
+        if self == MatrixOp::Mfma { 4 } else { 16 }
+    }
+
+    pub fn sum_lanes(self) -> usize {
+        16 * 16 / self.threads()
+    }
 }
 
 /// Both operands have one type, which says whether integers are signed. Integer arithmetic wraps.

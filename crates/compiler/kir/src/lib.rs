@@ -14,7 +14,7 @@ mod verify;
 pub use builder::{Builder, Cell};
 pub use error::{Error, Result};
 pub use interpret::interpret;
-pub use ir::{BinaryOp, Cache, Call, DotOp, Expr, Kernel, Stmt, Type, UnaryOp, Value, Variable};
+pub use ir::{BinaryOp, Cache, Call, DotOp, Expr, Kernel, MatrixOp, Stmt, Type, UnaryOp, Value, Variable};
 pub use text::parse;
 pub use value::{Operand, Val};
 pub use verify::verify;

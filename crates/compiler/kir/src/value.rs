@@ -4,7 +4,7 @@ use std::ops;
 
 use kernway_base::{DType, Dim};
 
-use crate::{BinaryOp, Builder, Cache, DotOp, Expr, Stmt, Type, UnaryOp, Value};
+use crate::{BinaryOp, Builder, Cache, DotOp, Expr, MatrixOp, Stmt, Type, UnaryOp, Value};
 
 #[derive(Clone, Copy)]
 pub struct Val<'b> {
@@ -163,6 +163,16 @@ impl<'b> Val<'b> {
     pub fn dot(self, op: DotOp, factors: &[[Val<'b>; 2]]) -> Val<'b> {
         let factors = factors.iter().map(|pair| pair.map(|factor| factor.splat(self.lanes()).id)).collect();
         self.builder.define(Expr::Dot { op, sum: self.id, factors }, self.ty)
+    }
+
+    /// This scalar as the thread has it whose number differs in the bit `distance`.
+    pub fn swap(self, distance: usize) -> Val<'b> {
+        self.builder.define(Expr::Swap { value: self.id, distance: distance as u32 }, self.ty)
+    }
+
+    /// This share of a sum, with the product of a wavefront's matrices added.
+    pub fn add_matrices(self, op: MatrixOp, factors: [Val<'b>; 2]) -> Val<'b> {
+        self.builder.define(Expr::Matrix { op, sum: self.id, factors: factors.map(|factor| factor.id) }, self.ty)
     }
 
     pub fn select(self, then: Val<'b>, otherwise: impl Operand<'b>) -> Val<'b> {

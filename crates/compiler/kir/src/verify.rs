@@ -50,6 +50,12 @@ fn check_gpu(kernel: &Kernel) -> Checked {
     Ok(())
 }
 
+fn check_whole_groups(kernel: &Kernel, threads: usize) -> Checked {
+    check_gpu(kernel)?;
+    require!((kernel.threads as usize).is_multiple_of(threads), "this needs a multiple of {threads} threads");
+    Ok(())
+}
+
 fn is_storage(ty: Type) -> bool {
     matches!(ty.dtype(), DType::F16 | DType::BF16)
 }
@@ -177,6 +183,21 @@ impl Verifier<'_> {
                 self.expect(sum, ty)?;
                 self.expect_all(factors.as_flattened(), Type::vector(DType::U32, ty.lanes()))?;
                 admit(ty, ty.dtype() == if op == DotOp::Bf16 { DType::F32 } else { DType::I32 })
+            }
+            Expr::Swap { value, distance } => {
+                let is_near = distance.is_power_of_two() && distance < 32;
+                require!(is_near, "the distance must be a power of two below 32");
+                check_whole_groups(self.kernel, 2 * distance as usize)?;
+                self.expect(value, ty)?;
+                admit(ty, ty.lanes() == 1 && matches!(ty.dtype(), DType::F32 | DType::I32))
+            }
+            Expr::Matrix { op, sum, factors } => {
+                check_whole_groups(self.kernel, op.threads())?;
+                let first = self.number(factors[0])?;
+                require!(is_storage(first), "the factors must be f16 or bf16");
+                self.expect_all(&factors, Type::vector(first.dtype(), op.factor_lanes()))?;
+                self.expect(sum, ty)?;
+                gives(Type::vector(DType::F32, op.sum_lanes()))
             }
             Expr::Cast(value) => {
                 let from = self.number(value)?;

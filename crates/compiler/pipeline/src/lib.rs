@@ -10,12 +10,12 @@ mod schedule;
 mod segments;
 
 pub use gauge::{GAUGE_INPUTS, GAUGE_PARTS, gauge};
-use kernway_base::{GpuLevel, GpuRecord, Isa, LibraryCall};
+use kernway_base::{CheckedCall, GpuLevel, GpuRecord, Isa, LibraryCall};
 use kernway_emit::{CODE_ALIGNMENT, Llvm, Nvrtc};
 use kernway_graph::{Graph, Tuning};
 pub use kernway_kernels::cpu::Cpu;
 pub use kernway_kernels::gpu::Gpu;
-use kernway_kernels::{cpu, gpu, name_problems, written};
+use kernway_kernels::{Launch, cpu, gpu, name_problems, written};
 use kernway_kir::Kernel;
 use kernway_module::Program;
 use kernway_module::plan;
@@ -124,6 +124,13 @@ pub fn emit(graph: Graph, target: &Target, stage: Stage) -> Result<String, Error
         (Stage::Kir, _) => each_kernel(graph, &|kernel, _| Ok(kernel.to_string())),
         (Stage::Llvm, Isa::Cpu(level)) => each_kernel(graph, &|kernel, _| kernway_emit::print_llvm_ir(kernel, level)),
         (Stage::Asm, Isa::Cpu(level)) => each_kernel(graph, &|kernel, _| kernway_emit::assembly(kernel, level)),
+        (Stage::Llvm, Isa::Gpu(GpuLevel::Hip(gfx))) => {
+            each_kernel(graph, &|kernel, symbols| kernway_emit::print_amd_ir(kernel, gfx, symbols))
+        }
+        (Stage::Asm, Isa::Gpu(GpuLevel::Hip(gfx))) => {
+            each_kernel(graph, &|kernel, symbols| kernway_emit::amd_assembly(kernel, gfx, symbols))
+        }
+        (_, Isa::Gpu(GpuLevel::Hip(_))) => Err(Error::NoSuchStage { kind: "HIP", stages: "`llvm` or `asm`" }),
         (Stage::Source, Isa::Gpu(level)) => {
             each_kernel(graph, &|kernel, symbols| kernway_emit::print_source(kernel, level, symbols))
         }
@@ -181,10 +188,19 @@ fn machine_code(schedule: &Schedule, target: &Target, tuning: &Tuning) -> Result
         None => generate(kernel),
     };
     let mut pieces: Vec<_> = schedule.kernels.par_iter().with_max_len(1).map(compile).collect::<Result<_, _>>()?;
-    pieces.extend(schedule.calls.iter().map(|call| match target {
-        Target::Cpu(_) => postcard::to_extend(call, LibraryCall::CPU_MARK.to_vec()).expect("a call has no list"),
-        Target::Gpu(_) => encode(GpuRecord::Library(call.clone().into())),
-    }));
+    let record_call = |(position, call): (usize, &LibraryCall)| {
+        Ok::<_, Error>(match target {
+            Target::Cpu(_) => postcard::to_extend(call, LibraryCall::CPU_MARK.to_vec()).expect("a call has no list"),
+            Target::Gpu(gpu) if call.library.is_checked() => {
+                let (own, Launch { tasks, scratch_bytes, .. }) = gpu::stand_in(call, gpu);
+                let own = Kernel { name: schedule.name((schedule.kernels.len() + position) as u32), ..own };
+                let own = kernway_emit::gpu_kernel(&own, gpu.level, schedule.plan.symbols.len())?;
+                encode(GpuRecord::Checked(CheckedCall { call: call.clone(), own, tasks, scratch_bytes }.into()))
+            }
+            Target::Gpu(_) => encode(GpuRecord::Library(call.clone().into())),
+        })
+    };
+    pieces.extend(schedule.calls.par_iter().enumerate().map(record_call).collect::<Result<Vec<_>, _>>()?);
     let (mut code, mut entries) = (Vec::new(), Vec::new());
     for (position, piece) in (0..).zip(pieces) {
         code.resize(code.len().next_multiple_of(CODE_ALIGNMENT), 0);

@@ -27,6 +27,8 @@ pub enum Device {
     Vulkan(usize),
     /// `metal:0` and so on: such an adapter, if it is Metal's.
     Metal(usize),
+    /// `hip:0` and so on: an AMD GPU, through ROCm.
+    Hip(usize),
     /// `HOST:PORT/cuda:0` and so on: a device of another machine. [`Node::device`] makes one too.
     Remote(RemoteDevice),
 }
@@ -53,6 +55,8 @@ pub enum DeviceKind {
     OpenCl,
     /// `wgpu`: Vulkan and Metal
     Wgpu,
+    /// `hip`
+    Hip,
 }
 
 /// What a device is.
@@ -106,6 +110,7 @@ impl Device {
             DeviceId::Cpu => DeviceKind::Cpu,
             DeviceId::Cuda(_) => DeviceKind::Cuda,
             DeviceId::OpenCl(_) => DeviceKind::OpenCl,
+            DeviceId::Hip(_) => DeviceKind::Hip,
             DeviceId::Wgpu(_) | DeviceId::Vulkan(_) | DeviceId::Metal(_) => DeviceKind::Wgpu,
         }
     }
@@ -133,6 +138,7 @@ impl Device {
             Device::Wgpu(index) => DeviceId::Wgpu(index),
             Device::Vulkan(index) => DeviceId::Vulkan(index),
             Device::Metal(index) => DeviceId::Metal(index),
+            Device::Hip(index) => DeviceId::Hip(index),
             Device::Remote(ref remote) => remote.inner.id(),
         }
     }
@@ -145,6 +151,7 @@ impl Device {
             DeviceId::Wgpu(index) => Device::Wgpu(index),
             DeviceId::Vulkan(index) => Device::Vulkan(index),
             DeviceId::Metal(index) => Device::Metal(index),
+            DeviceId::Hip(index) => Device::Hip(index),
         }
     }
 }
@@ -162,7 +169,7 @@ impl FromStr for Device {
     type Err = Error;
 
     fn from_str(name: &str) -> Result<Device> {
-        const CHOICES: &str = "cpu, cuda:N, opencl:N, wgpu:N, vulkan:N or metal:N, where N counts from 0, \
+        const CHOICES: &str = "cpu, cuda:N, hip:N, opencl:N, wgpu:N, vulkan:N or metal:N, where N counts from 0, \
                                or one of these after HOST[:PORT]/";
         let (node, local) = name.split_once('/').map_or((None, name), |(node, local)| (Some(node), local));
         if node == Some("any") {
@@ -172,6 +179,7 @@ impl FromStr for Device {
         let local = match local.split_once(':').map(|(kind, index)| (kind, index.parse())) {
             None if local == "cpu" => Device::Cpu,
             Some(("cuda", Ok(index))) => Device::Cuda(index),
+            Some(("hip", Ok(index))) => Device::Hip(index),
             Some(("opencl", Ok(index))) => Device::OpenCl(index),
             Some(("wgpu", Ok(index))) => Device::Wgpu(index),
             Some(("vulkan", Ok(index))) => Device::Vulkan(index),
@@ -213,7 +221,7 @@ impl Hash for RemoteDevice {
 
 impl DeviceKind {
     /// Every kind that this version has a driver for.
-    pub const ALL: &[DeviceKind] = &[DeviceKind::Cpu, DeviceKind::Cuda, DeviceKind::OpenCl, DeviceKind::Wgpu];
+    pub const ALL: &[DeviceKind] = &[DeviceKind::Cpu, DeviceKind::Cuda, DeviceKind::Hip, DeviceKind::OpenCl, DeviceKind::Wgpu];
 
     /// This machine's devices of this kind. It fails, with the remedy, if their driver is missing.
     pub fn devices(self) -> Result<Vec<DeviceInfo>> {
@@ -227,6 +235,7 @@ impl DeviceKind {
             DeviceKind::Cuda => Kind::Cuda,
             DeviceKind::OpenCl => Kind::OpenCl,
             DeviceKind::Wgpu => Kind::Wgpu,
+            DeviceKind::Hip => Kind::Hip,
         }
     }
 }

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-use kernway_base::{CpuLevel, GpuLevel, Isa};
+use kernway_base::{CpuLevel, Gfx, GpuLevel, Isa};
 
 use crate::{DeviceKind, Error, ErrorKind, Result};
 
@@ -37,6 +37,12 @@ pub enum Target {
     OpenCl,
     /// `wgpu`: WGSL, which is translated for Vulkan or Metal as the module loads.
     Wgpu,
+    /// `hip:gfx90a`: AMD's Instinct MI200 series.
+    HipGfx90a,
+    /// `hip:gfx942`: AMD's Instinct MI300 series.
+    HipGfx942,
+    /// `hip:gfx1100`: AMD's Radeon RX 7900, and Pro W7800 and W7900.
+    HipGfx1100,
 }
 
 /// How tensors and modules are compressed on their way to and from a node.
@@ -57,7 +63,8 @@ pub enum Compression {
 /// The type in which products, convolutions and attention read their operands.
 ///
 /// Sums are kept in `f32`, and the model's inputs and outputs keep their types. All but [`Precision::F32`] need
-/// `cuda:sm_80` or later, except that [`Precision::Bf16`] also runs on [`Target::X86_64V4Bf16`].
+/// `cuda:sm_80` or later, except that the 16-bit ones also run on HIP, and [`Precision::Bf16`] on
+/// [`Target::X86_64V4Bf16`].
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Precision {
@@ -86,6 +93,10 @@ pub enum Library {
     Xnnpack,
     /// `mps`: matrix products by Metal Performance Shaders, on a Mac's GPU.
     Mps,
+    /// `rocblas`: matrix products, on HIP.
+    Rocblas,
+    /// `miopen`: convolutions, on HIP.
+    Miopen,
 }
 
 /// A point at which the compiler's state can be printed. The text is for reading, and changes between releases.
@@ -102,9 +113,9 @@ pub enum Stage {
     Plan,
     /// `kir`: each kernel in the kernel IR.
     Kir,
-    /// `llvm`: each CPU kernel in LLVM's IR.
+    /// `llvm`: each CPU or HIP kernel in LLVM's IR.
     Llvm,
-    /// `asm`: each CPU kernel in assembly.
+    /// `asm`: each CPU or HIP kernel in assembly.
     Asm,
     /// `source`: each GPU kernel in CUDA, OpenCL C or WGSL.
     Source,
@@ -135,11 +146,15 @@ macro_rules! named {
     };
 }
 
-named!(DeviceKind, "kind of device", Cpu = "cpu", Cuda = "cuda", OpenCl = "opencl", Wgpu = "wgpu" | "vulkan" | "metal");
+named! {
+    DeviceKind, "kind of device",
+    Cpu = "cpu", Cuda = "cuda", Hip = "hip", OpenCl = "opencl", Wgpu = "wgpu" | "vulkan" | "metal"
+}
 named!(Compression, "compression", Auto = "auto", Off = "off", Lz4 = "lz4", Ibm842 = "842");
 named! {
     Library, "library",
-    Cublas = "cublas", Cudnn = "cudnn", Blas = "blas" | "cblas", Xnnpack = "xnnpack" | "nnpack", Mps = "mps"
+    Cublas = "cublas", Cudnn = "cudnn", Blas = "blas" | "cblas", Xnnpack = "xnnpack" | "nnpack", Mps = "mps",
+    Rocblas = "rocblas", Miopen = "miopen"
 }
 named!(Precision, "precision", F32 = "f32", Tf32 = "tf32", F16 = "f16", Bf16 = "bf16");
 named! {
@@ -189,6 +204,9 @@ impl Target {
             Isa::Gpu(GpuLevel::Cuda(capability)) => Target::Cuda(capability),
             Isa::Gpu(GpuLevel::OpenCl) => Target::OpenCl,
             Isa::Gpu(GpuLevel::Wgpu) => Target::Wgpu,
+            Isa::Gpu(GpuLevel::Hip(Gfx::Gfx90a)) => Target::HipGfx90a,
+            Isa::Gpu(GpuLevel::Hip(Gfx::Gfx942)) => Target::HipGfx942,
+            Isa::Gpu(GpuLevel::Hip(Gfx::Gfx1100)) => Target::HipGfx1100,
         }
     }
 
@@ -207,6 +225,9 @@ impl Target {
             Target::Cuda(capability) => Some(GpuLevel::Cuda(capability).into()),
             Target::OpenCl => Some(GpuLevel::OpenCl.into()),
             Target::Wgpu => Some(GpuLevel::Wgpu.into()),
+            Target::HipGfx90a => Some(GpuLevel::Hip(Gfx::Gfx90a).into()),
+            Target::HipGfx942 => Some(GpuLevel::Hip(Gfx::Gfx942).into()),
+            Target::HipGfx1100 => Some(GpuLevel::Hip(Gfx::Gfx1100).into()),
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use kernway_base::{CpuCaches, CpuLevel, GpuLevel};
+use kernway_base::{CpuCaches, CpuLevel, Gfx, GpuLevel};
 use serde::{Deserialize, Serialize};
 
 /// One for each driver.
@@ -12,10 +12,11 @@ pub enum Kind {
     Cuda,
     OpenCl,
     Wgpu,
+    Hip,
 }
 
 impl Kind {
-    pub const ALL: [Kind; 4] = [Kind::Cpu, Kind::Cuda, Kind::OpenCl, Kind::Wgpu];
+    pub const ALL: [Kind; 5] = [Kind::Cpu, Kind::Cuda, Kind::OpenCl, Kind::Wgpu, Kind::Hip];
 }
 
 /// One of a machine's devices. It prints as the name that `--device` takes there.
@@ -28,6 +29,7 @@ pub enum DeviceId {
     /// This and the next count only the adapters of one API.
     Vulkan(usize),
     Metal(usize),
+    Hip(usize),
 }
 
 impl fmt::Display for DeviceId {
@@ -39,6 +41,7 @@ impl fmt::Display for DeviceId {
             DeviceId::Wgpu(index) => f.pad(&format!("wgpu:{index}")),
             DeviceId::Vulkan(index) => f.pad(&format!("vulkan:{index}")),
             DeviceId::Metal(index) => f.pad(&format!("metal:{index}")),
+            DeviceId::Hip(index) => f.pad(&format!("hip:{index}")),
         }
     }
 }
@@ -89,4 +92,5 @@ enum SerdeGpuLevel {
     Cuda(u32),
     OpenCl,
     Wgpu,
+    Hip(Gfx),
 }

@@ -7,6 +7,7 @@ use kernway_device::{CpuInfo, Description, Device, DeviceId, GpuInfo, Hardware, 
 
 use crate::cpu::{self, Cpu};
 use crate::cuda::{self, Cuda};
+use crate::hip;
 use crate::opencl::{self, OpenCl};
 use crate::wgpu;
 
@@ -15,6 +16,9 @@ pub fn list(kind: Kind) -> Result<Vec<Description>> {
     let (gpus, id): (_, fn(usize) -> DeviceId) = match kind {
         Kind::Cpu => return Ok(vec![describe_cpu()?]),
         Kind::Cuda => (cuda::list()?, DeviceId::Cuda),
+        Kind::Hip => {
+            return Ok(hip::list()?.into_iter().map(|(index, info)| describe_gpu(DeviceId::Hip(index), info)).collect());
+        }
         Kind::OpenCl => (opencl::list()?, DeviceId::OpenCl),
         Kind::Wgpu => (wgpu::list()?, DeviceId::Wgpu),
     };
@@ -29,6 +33,7 @@ pub fn describe(id: DeviceId) -> Result<Description> {
             Some(info) => info,
             None => Cuda::open(index)?.info().clone(),
         },
+        DeviceId::Hip(index) => hip::open(index)?.info().clone(),
         DeviceId::OpenCl(index) => OpenCl::open(index)?.info().clone(),
         DeviceId::Wgpu(_) | DeviceId::Vulkan(_) | DeviceId::Metal(_) => wgpu::describe(id)?,
     };
@@ -44,6 +49,7 @@ pub fn open(id: DeviceId, threads: Option<usize>) -> Result<(Box<dyn Device>, us
             (Box::new(cpu), threads)
         }
         DeviceId::Cuda(index) => (Box::new(Cuda::open(index)?), 1),
+        DeviceId::Hip(index) => (Box::new(hip::open(index)?), 1),
         DeviceId::OpenCl(index) => (Box::new(OpenCl::open(index)?), 1),
         DeviceId::Wgpu(_) | DeviceId::Vulkan(_) | DeviceId::Metal(_) => (wgpu::open(id)?, 1),
     })
@@ -52,7 +58,7 @@ pub fn open(id: DeviceId, threads: Option<usize>) -> Result<(Box<dyn Device>, us
 /// Opens a library, and says which file it is. The error says where it was sought and how to get it.
 pub fn find_library(library: Library) -> Result<&'static Path> {
     match library {
-        Library::Cublas | Library::Cudnn => cuda::find_library(library),
+        Library::Cublas | Library::Cudnn | Library::Rocblas | Library::Miopen => cuda::find_library(library),
         Library::Blas | Library::Xnnpack => cpu::find_library(library),
         Library::Mps => wgpu::find_mps(),
     }
@@ -72,7 +78,7 @@ fn describe_cpu() -> Result<Description> {
 fn describe_gpu(id: DeviceId, info: GpuInfo) -> Description {
     let targets = match info.level {
         GpuLevel::Cuda(capability) => cuda::targets(capability),
-        GpuLevel::OpenCl | GpuLevel::Wgpu => vec![info.level.to_string()],
+        GpuLevel::OpenCl | GpuLevel::Wgpu | GpuLevel::Hip(_) => vec![info.level.to_string()],
     };
     Description { id, targets, hardware: Hardware::Gpu(info) }
 }

@@ -6,9 +6,11 @@ mod catalog;
 pub mod cpu;
 pub mod cuda;
 mod gpu;
+mod hip;
 pub mod opencl;
 mod package;
 #[path = "wgpu/absent.rs"]
 mod wgpu;
 
 pub use catalog::{describe, find_library, list, open};
+pub use gpu::trial::is_dropped;

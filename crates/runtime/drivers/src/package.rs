@@ -1,4 +1,4 @@
-//! Finds an outside library: where the user says, in the system, or for NVIDIA's in a toolkit or a pip wheel.
+//! Finds an outside library: where the user says, in the system, in its maker's toolkit, or in a pip wheel.
 
 use std::env;
 use std::ffi::OsString;
@@ -13,6 +13,7 @@ pub(crate) struct Package {
     pub title: &'static str,
     /// Best first.
     pub files: &'static [&'static str],
+    pub toolkit: Option<Toolkit>,
     /// Where NVIDIA's wheels put it, under a folder of Python packages. Empty for another maker's.
     pub wheel_folders: &'static [&'static str],
     /// Names the file, or a folder that holds it.
@@ -20,10 +21,27 @@ pub(crate) struct Package {
     pub install: &'static str,
 }
 
+#[derive(Clone, Copy)]
+pub(crate) struct Toolkit {
+    /// Names its folder.
+    variable: &'static str,
+    usual_folder: &'static str,
+}
+
+impl Toolkit {
+    pub const CUDA: Toolkit = Toolkit { variable: "CUDA_PATH", usual_folder: "/usr/local/cuda" };
+    pub const ROCM: Toolkit = Toolkit { variable: "ROCM_PATH", usual_folder: "/opt/rocm" };
+}
+
 impl Package {
     /// The first file in which `find` finds its functions. The error is for the user.
     pub fn open<T>(&self, find: fn(&'static Library) -> Result<T, &'static str>) -> Result<(T, PathBuf), String> {
-        self.first_of(self.candidates(), find)
+        self.open_or("compile without it", find)
+    }
+
+    /// The same, with what else a user can do than to install it.
+    pub fn open_or<T>(&self, otherwise: &str, find: fn(&'static Library) -> Result<T, &'static str>) -> Result<(T, PathBuf), String> {
+        self.first_of(self.candidates(), find).map_err(|refusal| format!("{refusal}, or {otherwise}"))
     }
 
     fn first_of<T>(
@@ -44,12 +62,12 @@ impl Package {
             tried += &format!("\n  tried {}: {cause}", path.display());
         }
         if tried.is_empty() {
-            let others = if self.wheel_folders.is_empty() { "" } else { ", CUDA_PATH, Python" };
-            tried = format!("\n  none was found through {variable}{others} or the system's libraries");
+            let toolkit = self.toolkit.map_or(String::new(), |toolkit| format!(", {}", toolkit.variable));
+            let python = if self.wheel_folders.is_empty() { "" } else { ", Python" };
+            tried = format!("\n  none was found through {variable}{toolkit}{python} or the system's libraries");
         }
         Err(format!(
-            "cannot open {title}{tried}\n  install it ({install}), set {variable} to the library's path, or compile \
-             without it"
+            "cannot open {title}{tried}\n  install it ({install}), set {variable} to the library's path"
         ))
     }
 
@@ -59,12 +77,13 @@ impl Package {
             let found = self.under(&path);
             return Box::new(if found.is_empty() { vec![path] } else { found }.into_iter());
         }
-        if self.wheel_folders.is_empty() {
+        let Some(Toolkit { variable, usual_folder }) = self.toolkit else {
             return Box::new(self.files.iter().map(PathBuf::from));
-        }
-        let toolkit = setting("CUDA_PATH").into_iter().flat_map(|root| self.under(Path::new(&root)));
-        let system = self.files.iter().map(PathBuf::from).chain(self.under(Path::new("/usr/local/cuda")));
-        let wheels = std::iter::once_with(python_folders).flatten().flat_map(|root| self.under(&root));
+        };
+        let toolkit = setting(variable).into_iter().flat_map(|root| self.under(Path::new(&root)));
+        let system = self.files.iter().map(PathBuf::from).chain(self.under(Path::new(usual_folder)));
+        let python = std::iter::once_with(python_folders).take((!self.wheel_folders.is_empty()).into());
+        let wheels = python.flatten().flat_map(|root| self.under(&root));
         Box::new(toolkit.chain(system).chain(wheels))
     }
 

@@ -113,6 +113,7 @@ impl Dialect {
             GpuLevel::Cuda(80..) => &CUDA,
             GpuLevel::Cuda(_) => &OLD_CUDA,
             GpuLevel::OpenCl => &OPENCL,
+            GpuLevel::Hip(_) => unreachable!("AMD's kernels are printed as LLVM IR"),
             GpuLevel::Wgpu => unreachable!("WGSL is not of the C family"),
         }
     }

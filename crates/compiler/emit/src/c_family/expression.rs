@@ -48,6 +48,7 @@ impl Printer<'_> {
                 lanes.map(|lane| self.math("fma", &operands(lane), dtype)).collect()
             }
             Expr::Dot { .. } => unreachable!("a valid kernel with threads has none"),
+            Expr::Swap { .. } | Expr::Matrix { .. } => unreachable!("the check has refused these"),
             Expr::Gather { pointer, indices, mask } => self.gather(pointer, indices, mask, ty),
         };
         self.define(type_name(dtype), computed)

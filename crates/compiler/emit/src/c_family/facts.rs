@@ -8,22 +8,22 @@ const START_ZEROS: u32 = 6;
 
 /// A set of the places that a pointer may have come from.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) struct Origins(u8);
+pub(crate) struct Origins(u8);
 
 impl Origins {
     const NONE: Origins = Origins(0);
     /// Buffer 0.
-    pub(super) const RESULT: Origins = Origins(1);
+    pub(crate) const RESULT: Origins = Origins(1);
     const OTHER_GLOBAL: Origins = Origins(2);
-    pub(super) const SCRATCH: Origins = Origins(4);
+    pub(crate) const SCRATCH: Origins = Origins(4);
 
-    pub(super) fn includes(self, other: Origins) -> bool {
+    pub(crate) fn includes(self, other: Origins) -> bool {
         self.0 & other.0 != 0
     }
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) struct Fact {
+pub(crate) struct Fact {
     /// Every lane, or a pointer's address, is a multiple of two to this power.
     pub zeros: u32,
     pub origins: Origins,
@@ -42,7 +42,7 @@ impl Fact {
     }
 }
 
-pub(super) struct Facts<'k> {
+pub(crate) struct Facts<'k> {
     kernel: &'k Kernel,
     definitions: Vec<Option<&'k Expr>>,
     values: Vec<Fact>,
@@ -50,7 +50,7 @@ pub(super) struct Facts<'k> {
 }
 
 impl<'k> Facts<'k> {
-    pub(super) fn of(kernel: &'k Kernel) -> Facts<'k> {
+    pub(crate) fn of(kernel: &'k Kernel) -> Facts<'k> {
         let mut facts = Facts {
             kernel,
             definitions: vec![None; kernel.values.len()],
@@ -67,27 +67,31 @@ impl<'k> Facts<'k> {
         }
     }
 
-    pub(super) fn value(&self, value: Value) -> Fact {
+    pub(crate) fn value(&self, value: Value) -> Fact {
         self.values[value.0 as usize]
     }
 
-    pub(super) fn variable(&self, variable: Variable) -> Fact {
+    pub(crate) fn variable(&self, variable: Variable) -> Fact {
         self.variables[variable.0 as usize]
     }
 
     /// Whether some pointer is into scratch memory on one path and into a buffer on another.
-    pub(super) fn mixes_address_spaces(&self) -> bool {
+    pub(crate) fn mixes_address_spaces(&self) -> bool {
         let mut origins = self.values.iter().chain(&self.variables).map(|fact| fact.origins);
         origins.any(|origins| origins.includes(Origins::SCRATCH) && origins != Origins::SCRATCH)
     }
 
-    pub(super) fn constant(&self, value: Value) -> Option<u64> {
+    pub(crate) fn constant(&self, value: Value) -> Option<u64> {
         match *self.definitions[value.0 as usize]? {
             Expr::Constant(bits) => Some(bits),
             Expr::Splat(source) => self.constant(source),
             Expr::Reinterpret(source) if self.kernel.type_of(source).dtype().size() == 8 => self.constant(source),
             _ => None,
         }
+    }
+
+    pub(crate) fn definition(&self, value: Value) -> Option<&'k Expr> {
+        self.definitions[value.0 as usize]
     }
 
     fn block(&mut self, block: &'k [Stmt]) {
@@ -165,7 +169,7 @@ impl<'k> Facts<'k> {
 }
 
 /// Whether `test` holds for a statement at any depth.
-pub(super) fn any_statement(block: &[Stmt], test: &impl Fn(&Stmt) -> bool) -> bool {
+pub(crate) fn any_statement(block: &[Stmt], test: &impl Fn(&Stmt) -> bool) -> bool {
     block.iter().any(|statement| match statement {
         Stmt::For { body, .. } => any_statement(body, test),
         Stmt::If { then, otherwise, .. } => any_statement(then, test) || any_statement(otherwise, test),
@@ -173,10 +177,10 @@ pub(super) fn any_statement(block: &[Stmt], test: &impl Fn(&Stmt) -> bool) -> bo
     })
 }
 
-pub(super) fn has_ptx(kernel: &Kernel, part: &str) -> bool {
+pub(crate) fn has_ptx(kernel: &Kernel, part: &str) -> bool {
     any_statement(&kernel.body, &|statement| matches!(statement, Stmt::Ptx { text, .. } if text.contains(part)))
 }
 
-pub(super) fn uses(kernel: &Kernel, dtype: DType) -> bool {
+pub(crate) fn uses(kernel: &Kernel, dtype: DType) -> bool {
     kernel.values.iter().chain(&kernel.variables).any(|ty| ty.dtype() == dtype)
 }

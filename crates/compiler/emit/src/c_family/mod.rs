@@ -2,7 +2,7 @@
 
 mod dialect;
 mod expression;
-mod facts;
+pub(crate) mod facts;
 mod foreign;
 mod frame;
 mod lanes;
@@ -15,7 +15,7 @@ use dialect::Dialect;
 use facts::{Fact, Facts, Origins, any_statement};
 use frame::{Helper, STAMP, WAIT};
 use kernway_base::GpuLevel;
-use kernway_kir::{Kernel, Stmt, Type, Value, Variable, verify};
+use kernway_kir::{Expr, Kernel, Stmt, Type, Value, Variable, verify};
 use lanes::{is_paired, type_name};
 
 use crate::{Error, Result};
@@ -74,7 +74,7 @@ struct Printer<'k> {
 impl Printer<'_> {
     fn check(&self, symbols: usize) -> Result<(), &'static str> {
         let Kernel { body, threads, tensor_maps, variables, .. } = self.kernel;
-        let lacks_symbol = |statement: &Stmt| matches!(statement, Stmt::Let(_, kernway_kir::Expr::Symbol(symbol)) if *symbol as usize >= symbols);
+        let lacks_symbol = |statement: &Stmt| matches!(statement, Stmt::Let(_, Expr::Symbol(symbol)) if *symbol as usize >= symbols);
         let updates_pointer = |statement: &Stmt| match statement {
             Stmt::Ptx { updates, .. } => updates.iter().any(|update| variables[update.0 as usize] == Type::Pointer),
             _ => false,
@@ -83,6 +83,8 @@ impl Printer<'_> {
             Err("a kernel without threads cannot be compiled for a GPU")
         } else if !self.dialect.has_ptx && (facts::has_ptx(self.kernel, "") || !tensor_maps.is_empty()) {
             Err("only CUDA has PTX and tensor maps")
+        } else if any_statement(body, &|statement| matches!(statement, Stmt::Let(_, Expr::Swap { .. } | Expr::Matrix { .. }))) {
+            Err("the C family has no swaps or matrix instructions but those in PTX")
         } else if any_statement(body, &lacks_symbol) {
             Err("it reads a free dimension that the plan lacks")
         } else if any_statement(body, &updates_pointer) {

@@ -11,12 +11,12 @@ use super::{Printer, type_name};
 impl Printer<'_> {
     pub(super) fn dot(&mut self, op: DotOp, sum: Value, factors: &[[Value; 2]]) -> String {
         let ty = self.kernel.type_of(sum);
-        assert_eq!(ty.lanes(), self.level.lanes(), "templates take dot products of whole registers");
+        assert_eq!(ty.lanes(), self.level().lanes(), "templates take dot products of whole registers");
         let (name, bits, mut sum) = (type_name(ty), 32 * ty.lanes(), self.spelled(sum).to_owned());
         let intrinsic = match op {
             DotOp::Bf16 => format!("x86.avx512bf16.dpbf16ps.{bits}"),
-            _ if self.level == CpuLevel::Aarch64Dot => return self.dot_of_recentred_bytes(ty, sum, factors),
-            _ if self.level.has_vnni() => format!("x86.avx512.vpdpbusd.{bits}"),
+            _ if self.level() == CpuLevel::Aarch64Dot => return self.dot_of_recentred_bytes(ty, sum, factors),
+            _ if self.level().has_vnni() => format!("x86.avx512.vpdpbusd.{bits}"),
             DotOp::SmallBytes if ty.lanes() > 4 => return self.dot_in_16_bits(ty, &sum, factors),
             _ => return factors.iter().fold(sum, |sum, &pair| self.dot_of_widened_bytes(ty, &sum, pair)),
         };
@@ -74,7 +74,7 @@ impl Printer<'_> {
 
     fn add_products_of_halves(&mut self, ty: Type, sum: &str, factors: [String; 2]) -> String {
         let halves = type_name(Type::vector(DType::I16, 2 * ty.lanes()));
-        if self.level.is_arm() {
+        if self.level().is_arm() {
             // A product of two bytes fits in 16 bits.
             let products = format!("{halves} {}", self.assign(format!("mul {halves} {}, {}", factors[0], factors[1])));
             let pairs = self.call(&type_name(ty), "aarch64.neon.saddlp.v4i32.v8i16", &[&products]);

@@ -7,12 +7,15 @@ impl Printer<'_> {
     /// Prints what computes `expr`, and returns the spelling of its result.
     pub(super) fn expression(&mut self, expr: &Expr, ty: Type) -> String {
         let name = type_name(ty);
+        if let Some(own) = self.amd_expression(expr, ty) {
+            return own;
+        }
         match *expr {
             Expr::Buffer(position) => self.argument(position, "ptr"),
             Expr::Symbol(symbol) => self.argument(self.kernel.buffers + symbol, "i64"),
             Expr::Scratch => "%scratch".into(),
             Expr::Task => "%task".into(),
-            Expr::Thread | Expr::TensorMap(_) => unreachable!("a valid kernel without threads has none"),
+            Expr::Thread | Expr::TensorMap(_) | Expr::Swap { .. } | Expr::Matrix { .. } => unreachable!("a valid kernel without threads has none"),
             Expr::Constant(bits) => constant(ty, |_| bits),
             Expr::LaneIndex => self.lane_index(ty),
             Expr::Get(variable) => self.assign(format!("load {name}, ptr %x{}", variable.0)),
@@ -105,7 +108,7 @@ impl Printer<'_> {
         self.call(&name, intrinsic, &[place, &align, &self.typed(mask), &format!("{name} zeroinitializer")])
     }
 
-    fn narrow_bools(&mut self, loaded: String, ty: Type) -> String {
+    pub(super) fn narrow_bools(&mut self, loaded: String, ty: Type) -> String {
         if ty.dtype() != DType::Bool {
             return loaded;
         }
@@ -117,14 +120,14 @@ impl Printer<'_> {
         let intrinsic = match op {
             UnaryOp::Not => return self.assign(format!("xor {operand}, {}", constant(ty, |_| 1))),
             UnaryOp::Neg => return self.assign(format!("fneg {operand}")),
-            UnaryOp::Floor | UnaryOp::Round if self.level == CpuLevel::X86_64 => {
+            UnaryOp::Floor | UnaryOp::Round if self.isa == CpuLevel::X86_64.into() => {
                 return self.round_by_adding(op, value, ty);
             }
-            UnaryOp::Pin if ty != Type::vector(DType::F32, self.level.lanes()) => {
+            UnaryOp::Pin if ty != Type::vector(DType::F32, self.level().lanes()) => {
                 return self.spelled(value).to_owned();
             }
             UnaryOp::Pin => {
-                let class = match self.level.base() {
+                let class = match self.level().base() {
                     CpuLevel::Aarch64 => 'w',
                     CpuLevel::X86_64V4 => 'v',
                     _ => 'x',
@@ -187,7 +190,7 @@ impl Printer<'_> {
         };
         let result = self.assign(format!("{instruction} {}, {}", self.typed(left), self.spelled(right)));
         let is_index = ty.lanes() == 1 && matches!(ty.dtype(), DType::I64 | DType::U64);
-        if is_index && matches!(op, BinaryOp::Div | BinaryOp::Rem) && self.spelled(right).starts_with('%') {
+        if is_index && !self.is_amd() && matches!(op, BinaryOp::Div | BinaryOp::Rem) && self.spelled(right).starts_with('%') {
             // Otherwise LLVM's loop strength reduction repeats the division inside the loops that use its result.
             return self.hide("i64", &result);
         }
@@ -199,10 +202,10 @@ impl Printer<'_> {
     }
 
     /// 16-bit floats are spelled as integers, since LLVM would call a library for most operations on them.
-    fn widen_half(&mut self, value: Value, to: Type) -> String {
+    pub(super) fn widen_half(&mut self, value: Value, to: Type) -> String {
         let (operand, name, words) = (self.typed(value), type_name(to), Type::vector(DType::U32, to.lanes()));
         let is_f16 = self.kernel.type_of(value).dtype() == DType::F16;
-        if is_f16 && self.level != CpuLevel::X86_64 {
+        if is_f16 && self.isa != CpuLevel::X86_64.into() {
             let halves = name.replace("float", "half");
             let half = self.assign(format!("bitcast {operand} to {halves}"));
             return self.assign(format!("fpext {halves} {half} to {name}"));
@@ -227,11 +230,18 @@ impl Printer<'_> {
     }
 
     fn cast(&mut self, value: Value, to: Type) -> String {
-        let (from, operand) = (self.kernel.type_of(value), self.typed(value));
+        match self.kernel.type_of(value) {
+            from if from.dtype().is_half() => self.widen_half(value, to),
+            from => self.convert(self.spelled(value).to_owned(), from, to),
+        }
+    }
+
+    /// Between types that have arithmetic.
+    pub(super) fn convert(&mut self, value: String, from: Type, to: Type) -> String {
+        let operand = format!("{} {value}", type_name(from));
         let (source, target) = (from.dtype(), to.dtype());
         let instruction = match (source.is_float(), target.is_float()) {
-            _ if source.is_half() => return self.widen_half(value, to),
-            _ if type_name(from) == type_name(to) => return self.spelled(value).to_owned(),
+            _ if type_name(from) == type_name(to) => return value,
             (true, _) if target == DType::Bool => return self.assign(format!("fcmp une {operand}, zeroinitializer")),
             (false, _) if target == DType::Bool => return self.assign(format!("icmp ne {operand}, zeroinitializer")),
             (true, false) => {

@@ -1,14 +1,18 @@
 //! Prints a kernel as LLVM IR that any LLVM from 15 on reads.
 
+mod amd;
+mod amd_memory;
 mod dot;
 mod expression;
 
 use std::collections::BTreeSet;
 use std::fmt::Write;
 
-use kernway_base::{CpuLevel, DType};
+pub use amd::print_amd_ir;
+use kernway_base::{CpuLevel, DType, Isa};
 use kernway_kir::{Cache, Kernel, Stmt, Type, Value};
 
+use crate::c_family::facts::Facts;
 use crate::{Error, Result};
 
 /// Masked-off scalar loads read from here instead. It covers the widest vector.
@@ -18,21 +22,8 @@ pub fn print_llvm_ir(kernel: &Kernel, level: CpuLevel) -> Result<String> {
     if kernel.threads > 0 {
         return Err(Error::bug(kernel, "a kernel with threads cannot be compiled for a CPU"));
     }
-    let mut printer = Printer {
-        kernel,
-        level,
-        text: String::new(),
-        spellings: (0..kernel.values.len()).map(|value| format!("%v{value}")).collect(),
-        declarations: BTreeSet::new(),
-        names: 0,
-    };
-    for (variable, &ty) in kernel.variables.iter().enumerate() {
-        printer.line(format!("%x{variable} = alloca {}", type_name(ty)));
-    }
-    printer.block(&kernel.body);
-    let Printer { text, declarations, .. } = printer;
-    let triple = crate::llvm::triple(level).to_string_lossy();
-    let declarations = Vec::from_iter(declarations).join("\n");
+    let [text, declarations] = Printer::print(kernel, level.into(), None);
+    let triple = crate::llvm::triple(level.into()).to_string_lossy();
     Ok(format!(
         "target triple = \"{triple}\"\n\n\
          define void @{}(ptr noalias %arguments, ptr noalias align 64 %scratch, i64 %task) #0 {{\n\
@@ -45,7 +36,9 @@ pub fn print_llvm_ir(kernel: &Kernel, level: CpuLevel) -> Result<String> {
 
 struct Printer<'k> {
     kernel: &'k Kernel,
-    level: CpuLevel,
+    isa: Isa,
+    /// Only for AMD's GPUs, where pointers have address spaces and alignment decides what is one access.
+    facts: Option<Facts<'k>>,
     text: String,
     /// How each value is written: a register, or a constant in place.
     spellings: Vec<String>,
@@ -53,12 +46,37 @@ struct Printer<'k> {
     names: usize,
 }
 
-impl Printer<'_> {
+impl<'k> Printer<'k> {
+    /// The function's body, and what it needs declared.
+    fn print(kernel: &'k Kernel, isa: Isa, facts: Option<Facts<'k>>) -> [String; 2] {
+        let spellings = (0..kernel.values.len()).map(|value| format!("%v{value}")).collect();
+        let mut printer =
+            Printer { kernel, isa, facts, text: String::new(), spellings, declarations: BTreeSet::new(), names: 0 };
+        for (variable, &ty) in (0..).zip(&kernel.variables) {
+            let space = if printer.is_amd() { ", addrspace(5)" } else { "" };
+            printer.line(format!("%x{variable} = alloca {}{space}", type_name(ty)));
+        }
+        printer.block(&kernel.body);
+        [printer.text, Vec::from_iter(printer.declarations).join("\n")]
+    }
+
+    fn is_amd(&self) -> bool {
+        self.facts.is_some()
+    }
+
+    fn level(&self) -> CpuLevel {
+        let Isa::Cpu(level) = self.isa else { unreachable!("only a CPU's kernel has this") };
+        level
+    }
+
     fn block(&mut self, statements: &[Stmt]) {
         statements.iter().for_each(|statement| self.statement(statement));
     }
 
     fn statement(&mut self, statement: &Stmt) {
+        if self.amd_statement(statement) {
+            return;
+        }
         match statement {
             Stmt::Let(value, expr) => {
                 self.spellings[value.0 as usize] = self.expression(expr, self.kernel.type_of(*value))
@@ -100,11 +118,7 @@ impl Printer<'_> {
 
     fn store(&mut self, pointer: Value, value: Value, mask: Option<Value>) {
         let ty = self.kernel.type_of(value);
-        let (stored, align) = (memory_type(ty), ty.dtype().size());
-        let mut value = self.typed(value);
-        if stored != ty {
-            value = format!("{} {}", type_name(stored), self.assign(format!("zext {value} to {}", type_name(stored))));
-        }
+        let (stored, align, value) = (memory_type(ty), ty.dtype().size(), self.as_stored(value));
         let plain = format!("store {value}, {}, align {align}", self.typed(pointer));
         match mask {
             None => self.line(plain),
@@ -120,6 +134,13 @@ impl Printer<'_> {
                 self.call("void", &format!("masked.store.{}.p0", suffix(stored)), &arguments);
             }
         }
+    }
+
+    /// `value` with its type in memory before it.
+    fn as_stored(&mut self, value: Value) -> String {
+        let (ty, typed) = (self.kernel.type_of(value), self.typed(value));
+        let stored = type_name(memory_type(ty));
+        if ty.dtype() == DType::Bool { format!("{stored} {}", self.assign(format!("zext {typed} to {stored}"))) } else { typed }
     }
 
     /// Calls and declares an intrinsic. Each argument is a type, a space and a value.
@@ -168,7 +189,14 @@ impl Printer<'_> {
     }
 
     fn typed(&self, value: Value) -> String {
-        format!("{} {}", type_name(self.kernel.type_of(value)), self.spelled(value))
+        format!("{} {}", self.type_of(value), self.spelled(value))
+    }
+
+    fn type_of(&self, value: Value) -> String {
+        match (&self.facts, self.kernel.type_of(value)) {
+            (Some(facts), Type::Pointer) => amd::pointer_type(facts.value(value)).into(),
+            (_, ty) => type_name(ty),
+        }
     }
 }
 

@@ -8,7 +8,7 @@ pub(crate) mod precision;
 mod split_sums;
 mod tensor;
 
-use kernway_base::{GpuLevel, Libraries, Precision, TensorMap};
+use kernway_base::{GpuLevel, Libraries, LibraryCall, Precision, TensorMap};
 use kernway_graph::{Op, Packed};
 use kernway_kir::{Builder, Kernel};
 pub use pack::pack;
@@ -49,4 +49,11 @@ pub fn generate(group: &Group, gpu: &Gpu) -> (Kernel, Launch) {
         _ => portable::write(&b, group, gpu),
     };
     (Kernel { threads: threads as u32, tensor_maps, ..b.finish(name) }, launch)
+}
+
+/// Writes a kernel that does what a library's `call` does, on the same buffers.
+pub fn stand_in(call: &LibraryCall, gpu: &Gpu) -> (Kernel, Launch) {
+    let b = Builder::new(3);
+    let Written { name, threads, launch, .. } = portable::stand_in::write(&b, call, gpu);
+    (Kernel { threads: threads as u32, ..b.finish(name) }, launch)
 }

@@ -1,7 +1,7 @@
 //! Gives contractions the form that the tensor cores take. In `f32`, and for what they cannot take, the portable
 //! templates read the graph as it is.
 
-use kernway_base::{DType, Dim, Precision, Tensor, element_count};
+use kernway_base::{DType, Dim, GpuLevel, Precision, Tensor, element_count};
 use kernway_graph::{BinaryOp, CachePorts, Graph, NodeId, Op, Packed, Result, Window};
 
 use super::Gpu;
@@ -244,7 +244,8 @@ impl Packer<'_> {
             let is_past = |cache: &CachePorts| first == Some(&Op::Input(cache.input));
             matches!(source.op, Op::Concat { .. }) && self.graph.caches.iter().any(is_past)
         };
-        if self.dtype == DType::F32 || !inputs[..3].iter().all(fits) || inputs.iter().any(is_cached) {
+        let has_template = self.dtype != DType::F32 && matches!(self.gpu.level, GpuLevel::Cuda(_));
+        if !has_template || !inputs[..3].iter().all(fits) || inputs.iter().any(is_cached) {
             return Ok(None);
         }
         let mut inputs = inputs.to_vec();

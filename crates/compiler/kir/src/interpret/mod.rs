@@ -2,7 +2,9 @@
 
 mod memory;
 mod scalar;
+mod threads;
 
+use std::iter::StepBy;
 use std::ops::Range;
 
 use memory::{Memory, Pointer};
@@ -10,11 +12,16 @@ use memory::{Memory, Pointer};
 use crate::text::{Heading, Line};
 use crate::{Error, Expr, Kernel, Result, Stmt, Type, Value, verify};
 
+const ONLY_NVIDIA: &str = "only NVIDIA's GPUs can run it";
+
 /// Verifies `kernel`, and runs one of its tasks.
 ///
 /// It is an error to access an element that is misaligned or outside the buffer that its pointer came from, to read a
 /// variable that was never set, and to divide or shift an integer out of range. Masked-off lanes and prefetches touch
 /// nothing. `scratch` is read as it is given, so filling it with NaNs shows whether stale bytes reach a result.
+///
+/// Each of a GPU kernel's threads runs as far ahead of the others as it may, so that a missing barrier shows. It is an
+/// error for them to wait at different statements. PTX cannot be run.
 pub fn interpret(
     kernel: &Kernel,
     buffers: &mut [&mut [u8]],
@@ -23,22 +30,20 @@ pub fn interpret(
     task: i64,
 ) -> Result<()> {
     verify(kernel)?;
-    if kernel.threads > 0 {
-        return Err(fault(kernel, task, Heading(kernel), "only a GPU can run a kernel with threads".into()));
-    }
     if buffers.len() != kernel.buffers as usize {
         return Err(fault(kernel, task, Heading(kernel), format!("it is given {} buffers", buffers.len())));
     }
-    let mut machine = Machine {
+    let thread = |number| Thread {
         kernel,
         symbols,
         task,
-        memory: Memory { buffers, scratch },
+        number,
+        frames: vec![Frame { rest: &kernel.body, repeat: None }],
         values: Registers::new(&kernel.values),
         variables: Registers::new(&kernel.variables),
         is_set: vec![false; kernel.variables.len()],
     };
-    machine.block(&kernel.body)
+    threads::run(&mut Vec::from_iter((0..kernel.threads.max(1)).map(thread)), &mut Memory { buffers, scratch })
 }
 
 fn fault(kernel: &Kernel, task: i64, statement: impl ToString, cause: String) -> Error {
@@ -72,65 +77,91 @@ impl Registers {
     }
 }
 
-struct Machine<'a, 'b> {
+/// A CPU's task is one thread.
+struct Thread<'a> {
     kernel: &'a Kernel,
     symbols: &'a [i64],
     task: i64,
-    memory: Memory<'a, 'b>,
+    number: u32,
+    /// The open blocks, outermost first.
+    frames: Vec<Frame<'a>>,
     values: Registers,
     variables: Registers,
     is_set: Vec<bool>,
 }
 
-impl Machine<'_, '_> {
-    fn block(&mut self, block: &[Stmt]) -> Result<()> {
-        for statement in block {
+struct Frame<'a> {
+    rest: &'a [Stmt],
+    /// If the block is a loop's: that loop, and the positions that are left.
+    repeat: Option<(Value, &'a [Stmt], StepBy<Range<i64>>)>,
+}
+
+impl<'a> Thread<'a> {
+    /// Runs to the end, or until it has passed a statement that involves other threads, which it returns undone.
+    fn resume(&mut self, memory: &mut Memory) -> Result<Option<&'a Stmt>> {
+        while let Some(statement) = self.next_statement() {
             let (kernel, task) = (self.kernel, self.task);
             let located = |cause| fault(kernel, task, Line(kernel, statement), cause);
             match *statement {
-                Stmt::Let(value, ref expr) => self.define(value, expr).map_err(located)?,
+                Stmt::Barrier | Stmt::Let(_, Expr::Swap { .. } | Expr::Matrix { .. }) => return Ok(Some(statement)),
+                Stmt::Let(value, ref expr) => self.define(memory, value, expr).map_err(located)?,
                 Stmt::Set(variable, value) => {
                     self.variables.get_mut(variable.0).copy_from_slice(self.values.get(value.0));
                     self.is_set[variable.0 as usize] = true;
                 }
-                Stmt::Store { pointer, value, mask } => self.store(pointer, value, mask).map_err(located)?,
+                Stmt::Store { pointer, value, mask } => self.store(memory, pointer, value, mask).map_err(located)?,
                 Stmt::Prefetch { .. } => {}
-                Stmt::Barrier | Stmt::Ptx { .. } => unreachable!("a valid kernel without threads has none"),
+                Stmt::Ptx { .. } => return Err(located(ONLY_NVIDIA.into())),
                 Stmt::For { index, start, end, step, ref body } => {
                     let [start, end] = [start, end].map(|bound| self.lane(bound, 0).cast_signed());
-                    for position in (start..end).step_by(step as usize) {
-                        self.values.get_mut(index.0)[0] = position.cast_unsigned();
-                        self.block(body)?;
-                    }
+                    self.frames.push(Frame { rest: &[], repeat: Some((index, body, (start..end).step_by(step as usize))) });
                 }
                 Stmt::If { condition, ref then, ref otherwise } => {
-                    self.block(if self.is_on(Some(condition), 0) { then } else { otherwise })?;
+                    let rest = if self.is_on(Some(condition), 0) { then } else { otherwise };
+                    self.frames.push(Frame { rest, repeat: None });
                 }
             }
         }
-        Ok(())
+        Ok(None)
     }
 
-    fn store(&mut self, pointer: Value, value: Value, mask: Option<Value>) -> Result<(), String> {
+    fn next_statement(&mut self) -> Option<&'a Stmt> {
+        loop {
+            let frame = self.frames.last_mut()?;
+            if let Some(statement) = frame.rest.split_off_first() {
+                return Some(statement);
+            }
+            if let Some((index, body, positions)) = &mut frame.repeat
+                && let Some(position) = positions.next()
+            {
+                self.values.get_mut(index.0)[0] = position.cast_unsigned();
+                frame.rest = body;
+            } else {
+                self.frames.pop();
+            }
+        }
+    }
+
+    fn store(&self, memory: &mut Memory, pointer: Value, value: Value, mask: Option<Value>) -> Result<(), String> {
         let ty = self.kernel.type_of(value);
         for lane in 0..ty.lanes() {
             if self.is_on(mask, lane) {
-                self.memory.store(self.pointer(pointer), lane as u64, ty.dtype(), self.lane(value, lane))?;
+                memory.store(self.pointer(pointer), lane as u64, ty.dtype(), self.lane(value, lane))?;
             }
         }
         Ok(())
     }
 
-    fn define(&mut self, value: Value, expr: &Expr) -> Result<(), String> {
+    fn define(&mut self, memory: &mut Memory, value: Value, expr: &Expr) -> Result<(), String> {
         let ty = self.kernel.type_of(value);
         for (lane, word) in self.values.places[value.0 as usize].clone().enumerate() {
-            self.values.words[word] = self.evaluate(expr, ty, lane)?;
+            self.values.words[word] = self.evaluate(memory, expr, ty, lane)?;
         }
         Ok(())
     }
 
     /// One word of the result.
-    fn evaluate(&mut self, expr: &Expr, ty: Type, lane: usize) -> Result<u64, String> {
+    fn evaluate(&self, memory: &mut Memory, expr: &Expr, ty: Type, lane: usize) -> Result<u64, String> {
         let dtype = ty.dtype();
         let dtype_of = |value| self.kernel.type_of(value).dtype();
         Ok(match *expr {
@@ -141,7 +172,9 @@ impl Machine<'_, '_> {
                 None => return Err(format!("it is given {} symbols", self.symbols.len())),
             },
             Expr::Task => self.task.cast_unsigned(),
-            Expr::Thread | Expr::TensorMap(_) => unreachable!("a valid kernel without threads has none"),
+            Expr::Thread => self.number.into(),
+            Expr::TensorMap(_) => return Err(ONLY_NVIDIA.into()),
+            Expr::Swap { .. } | Expr::Matrix { .. } => unreachable!("a thread stops at these"),
             Expr::Constant(bits) => scalar::normalize(dtype, bits),
             Expr::LaneIndex => scalar::normalize(dtype, lane as u64),
             Expr::Get(variable) if self.is_set[variable.0 as usize] => self.variables.get(variable.0)[lane],
@@ -166,10 +199,10 @@ impl Machine<'_, '_> {
                 [region, offset][lane]
             }
             Expr::Load { pointer, mask } if self.is_on(mask, lane) => {
-                self.memory.load(self.pointer(pointer), lane as u64, dtype)?
+                memory.load(self.pointer(pointer), lane as u64, dtype)?
             }
             Expr::Gather { pointer, indices, mask } if self.is_on(Some(mask), lane) => {
-                self.memory.load(self.pointer(pointer), self.lane(indices, lane), dtype)?
+                memory.load(self.pointer(pointer), self.lane(indices, lane), dtype)?
             }
             Expr::Load { .. } | Expr::Gather { .. } => 0,
         })

@@ -19,7 +19,7 @@ fn integer(dtype: DType, lane: u64) -> i128 {
 }
 
 /// An `f64` has bits enough that one basic operation on `f32`s, rounded twice, is still rounded correctly.
-fn float(dtype: DType, lane: u64) -> f64 {
+pub(super) fn float(dtype: DType, lane: u64) -> f64 {
     match dtype {
         DType::F16 => f16::from_bits(lane as u16).into(),
         DType::BF16 => bf16::from_bits(lane as u16).into(),
@@ -115,7 +115,10 @@ pub(super) fn dot(op: DotOp, sum: u64, factors: impl Iterator<Item = [u32; 2]>) 
 }
 
 pub(super) fn cast(from: DType, to: DType, lane: u64) -> u64 {
+    let single = || f32::from_bits(cast(from, DType::F32, lane) as u32);
     match (from.is_float(), to) {
+        (_, DType::F16) => f16::from_f32(single().clamp(f16::MIN.into(), f16::MAX.into())).to_bits().into(),
+        (_, DType::BF16) => bf16::from_f32(single()).to_bits().into(),
         (true, DType::Bool) => u64::from(float(from, lane) != 0.0),
         (true, DType::F32 | DType::F64) => from_float(to, float(from, lane)),
         (true, _) => {

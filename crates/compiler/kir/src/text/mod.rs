@@ -28,7 +28,7 @@ mod tensor_map;
 pub use parser::parse;
 pub(crate) use printer::{Heading, Line};
 
-use crate::{BinaryOp, Cache, DotOp, UnaryOp};
+use crate::{BinaryOp, Cache, DotOp, MatrixOp, UnaryOp};
 
 /// Declares a type's spellings once, for both directions. The `match` makes a forgotten variant a compile error.
 macro_rules! spellings {
@@ -47,6 +47,7 @@ macro_rules! spellings {
 
 spellings!(Cache: L1 "l1", L2 "l2");
 spellings!(DotOp: Bytes "bytes", SmallBytes "small_bytes", Bf16 "bf16");
+spellings!(MatrixOp: Mfma "mfma", Wmma "wmma");
 spellings!(UnaryOp: Not "not", Neg "neg", Abs "abs", Sqrt "sqrt", Floor "floor", Round "round", Pin "pin");
 spellings!(BinaryOp: Add "add", Sub "sub", Mul "mul", Div "div", Rem "rem", Min "min", Max "max", And "and", Or "or",
     Xor "xor", ShiftLeft "shift_left", ShiftRight "shift_right", Equal "equal", Less "less",

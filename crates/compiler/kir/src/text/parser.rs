@@ -4,7 +4,7 @@ use std::vec;
 
 use kernway_base::DType;
 
-use crate::{BinaryOp, Cache, DotOp, Error, Expr, Kernel, Result, Stmt, Type, UnaryOp, Value, Variable};
+use crate::{BinaryOp, Cache, DotOp, Error, Expr, Kernel, MatrixOp, Result, Stmt, Type, UnaryOp, Value, Variable};
 
 /// Bounds on what a short text can make the parser allocate, and on its recursion.
 const MAX_VALUES: u32 = 1 << 22;
@@ -169,6 +169,12 @@ impl<'a> Words<'a> {
                 let pairs = (0..self.rest.len().div_ceil(2)).map(|_| Ok([self.value()?, self.value()?]));
                 Expr::Dot { op, sum, factors: pairs.collect::<Result<_>>()? }
             }
+            "swap" => Expr::Swap { value: self.value()?, distance: self.number()? },
+            "matrix" => Expr::Matrix {
+                op: self.take("a matrix instruction", MatrixOp::from_name)?,
+                sum: self.value()?,
+                factors: [self.value()?, self.value()?],
+            },
             "select" => Expr::Select { condition: self.value()?, then: self.value()?, otherwise: self.value()? },
             "cast" => Expr::Cast(self.value()?),
             "reinterpret" => Expr::Reinterpret(self.value()?),

@@ -96,6 +96,8 @@ fn expression(expr: &Expr, dtype: DType) -> String {
         Expr::Binary(op, left, right) => format!("{} {left}, {right}", op.name()),
         Expr::MulAdd(a, b, c) => format!("mul_add {a}, {b}, {c}"),
         Expr::Dot { op, sum, factors } => format!("dot {} {sum}, {}", op.name(), list(factors.as_flattened())),
+        Expr::Swap { value, distance } => format!("swap {value}, {distance}"),
+        Expr::Matrix { op, sum, factors } => format!("matrix {} {sum}, {}", op.name(), list(factors)),
         Expr::Select { condition, then, otherwise } => format!("select {condition}, {then}, {otherwise}"),
         Expr::Cast(value) => format!("cast {value}"),
         Expr::Reinterpret(value) => format!("reinterpret {value}"),

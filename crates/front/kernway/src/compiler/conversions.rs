@@ -21,6 +21,8 @@ impl Library {
             Library::Blas => kernway_base::Library::Blas,
             Library::Xnnpack => kernway_base::Library::Xnnpack,
             Library::Mps => kernway_base::Library::Mps,
+            Library::Rocblas => kernway_base::Library::Rocblas,
+            Library::Miopen => kernway_base::Library::Miopen,
         }
     }
 }
@@ -69,7 +71,7 @@ impl Error {
         use kernway_emit::Error::*;
         let kind = match &error {
             kernway_pipeline::Error::Graph(error) => graph_kind(error),
-            kernway_pipeline::Error::Emit(NoLlvm { .. } | NoNvrtc { .. }) => ErrorKind::Unavailable,
+            kernway_pipeline::Error::Emit(NoLlvm { .. } | NoAmdgpu { .. } | NoNvrtc { .. }) => ErrorKind::Unavailable,
             kernway_pipeline::Error::Emit(NoArchitecture { .. }) => ErrorKind::Unsupported,
             kernway_pipeline::Error::Emit(Foreign { .. }) => ErrorKind::InvalidModel,
             kernway_pipeline::Error::NoSuchStage { .. } => ErrorKind::Unsupported,

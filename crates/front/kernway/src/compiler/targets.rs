@@ -1,6 +1,6 @@
 //! From the targets, device and precision that were asked for to all that the compiler plans with.
 
-use kernway_base::{GpuLevel, Isa, Libraries};
+use kernway_base::{Gfx, GpuLevel, Isa, Libraries};
 use kernway_device::{GpuInfo, Hardware};
 use kernway_drivers::cpu;
 use kernway_pipeline::{Cpu, Gpu, Target as Resolved, avoids_wgmma};
@@ -66,6 +66,9 @@ fn check(target: &Target, precision: Precision) -> Result<()> {
         }
         Some(Isa::Gpu(level)) if level.supports(precision.resolve()) => return Ok(()),
         _ if precision == Precision::F32 => return Ok(()),
+        Some(Isa::Gpu(GpuLevel::Hip(_))) => {
+            format!("precision {precision} is only for CUDA, but the target is {target}; use f32, f16 or bf16")
+        }
         None | Some(Isa::Cpu(_)) if precision == Precision::Bf16 => {
             let level = match target.isa() {
                 Some(Isa::Cpu(level)) => level,
@@ -95,6 +98,10 @@ fn typical(level: GpuLevel, precision: Precision) -> Gpu {
         GpuLevel::Cuda(80) => (1024, 163, 108),
         GpuLevel::Cuda(86 | 89 | 120) => (1024, 99, 64),
         GpuLevel::Cuda(_) => (1024, 48, 64),
+        GpuLevel::Hip(Gfx::Gfx90a) => (1024, 64, 104),
+        GpuLevel::Hip(Gfx::Gfx942) => (1024, 64, 304),
+        // HIP counts its compute units in pairs, which share their memory.
+        GpuLevel::Hip(Gfx::Gfx1100) => (1024, 64, 48),
         GpuLevel::OpenCl | GpuLevel::Wgpu => (256, 32, 32),
     };
     Gpu {

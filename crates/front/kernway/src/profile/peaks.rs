@@ -89,6 +89,7 @@ impl Peaks {
         let halves = match self.target {
             Target::Cuda(80 | 90) => 16.0,
             Target::Cuda(100..120) => 32.0,
+            Target::HipGfx90a | Target::HipGfx942 => 8.0,
             Target::Cuda(_) => 4.0,
             _ => 2.0,
         };

@@ -1,186 +1,141 @@
-//! The part of NVIDIA's driver API that is used, as `cuda.h` declares it from CUDA 12.0 on.
+//! The part of NVIDIA's driver API that is used, as `cuda.h` declares it from CUDA 12.0 on, and as HIP copies it.
+//! The two give these constants the same values. What differs is a [`Maker`]'s.
 #![allow(unsafe_code)]
 
-use std::ffi::{CStr, c_char, c_void};
-use std::ptr;
-use std::sync::LazyLock;
+use std::ffi::{c_char, c_void};
 
+use kernway_base::GpuLevel;
 use kernway_device::{Error, Result};
 
-use crate::gpu::library::{self, Handle, function_table};
+use super::nvidia::Nvidia;
+use crate::gpu::library::{Handle, function_table};
 
 pub type Status = i32;
 pub const SUCCESS: Status = 0;
 pub const OUT_OF_MEMORY: Status = 2;
-const NO_DEVICE: Status = 100;
+pub const NO_DEVICE: Status = 100;
 pub const INVALID_IMAGE: Status = 200;
 pub const NO_BINARY_FOR_GPU: Status = 209;
 pub const INVALID_PTX: Status = 218;
+/// CUDA's only.
 pub const UNSUPPORTED_PTX: Status = 222;
 pub const INVALID_SOURCE: Status = 300;
 
-pub const DEVICE_MAX_THREADS_PER_BLOCK: i32 = 1;
-pub const DEVICE_MULTIPROCESSOR_COUNT: i32 = 16;
-pub const DEVICE_COMPUTE_CAPABILITY_MAJOR: i32 = 75;
-pub const DEVICE_COMPUTE_CAPABILITY_MINOR: i32 = 76;
-pub const DEVICE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN: i32 = 97;
 pub const FUNCTION_MAX_THREADS_PER_BLOCK: i32 = 0;
 pub const FUNCTION_SHARED_SIZE_BYTES: i32 = 1;
-pub const FUNCTION_MAX_DYNAMIC_SHARED_SIZE_BYTES: i32 = 8;
 pub const STREAM_NON_BLOCKING: u32 = 1;
 pub const CAPTURE_MODE_THREAD_LOCAL: i32 = 1;
-pub const LAUNCH_PROGRAMMATIC_STREAM_SERIALIZATION: u32 = 6;
-
-#[repr(C)]
-pub struct LaunchConfig {
-    pub grid: [u32; 3],
-    pub block: [u32; 3],
-    pub shared_bytes: u32,
-    pub stream: Handle,
-    pub attributes: *const LaunchAttribute,
-    pub attribute_count: u32,
-}
-
-#[repr(C, align(8))]
-pub struct LaunchAttribute {
-    pub id: u32,
-    pub padding: u32,
-    /// A union, of which only the `int` at its start is used.
-    pub value: [i32; 16],
-}
-
-/// `CUtensorMap`.
-#[derive(Default)]
-#[repr(C, align(128))]
-pub struct EncodedMap(pub [u64; 16]);
 
 function_table!(Functions {
-    fn cuInit(flags: u32) -> Status;
-    fn cuDriverGetVersion(version: *mut i32) -> Status;
-    fn cuGetErrorName(status: Status, name: *mut *const c_char) -> Status;
-    fn cuGetErrorString(status: Status, text: *mut *const c_char) -> Status;
-    fn cuDeviceGetCount(count: *mut i32) -> Status;
-    fn cuDeviceGet(device: *mut i32, ordinal: i32) -> Status;
-    fn cuDeviceGetName(name: *mut u8, capacity: i32, device: i32) -> Status;
-    fn cuDeviceGetAttribute(value: *mut i32, attribute: i32, device: i32) -> Status;
-    fn cuDeviceTotalMem_v2(bytes: *mut usize, device: i32) -> Status;
-    fn cuDevicePrimaryCtxRetain(context: *mut Handle, device: i32) -> Status;
-    fn cuDevicePrimaryCtxRelease_v2(device: i32) -> Status;
-    fn cuCtxPushCurrent_v2(context: Handle) -> Status;
-    fn cuCtxPopCurrent_v2(context: *mut Handle) -> Status;
-    fn cuModuleLoadData(module: *mut Handle, image: *const u8) -> Status;
-    fn cuModuleUnload(module: Handle) -> Status;
-    fn cuModuleGetFunction(function: *mut Handle, module: Handle, name: *const c_char) -> Status;
-    fn cuFuncGetAttribute(value: *mut i32, attribute: i32, function: Handle) -> Status;
-    fn cuFuncSetAttribute(function: Handle, attribute: i32, value: i32) -> Status;
-    fn cuMemGetInfo_v2(free: *mut usize, total: *mut usize) -> Status;
-    fn cuMemAlloc_v2(address: *mut Handle, bytes: usize) -> Status;
-    fn cuMemFree_v2(address: Handle) -> Status;
-    fn cuMemHostAlloc(address: *mut Handle, bytes: usize, flags: u32) -> Status;
-    fn cuMemFreeHost(address: Handle) -> Status;
-    fn cuMemcpyHtoDAsync_v2(to: u64, from: *const u8, bytes: usize, stream: Handle) -> Status;
-    fn cuMemcpyDtoHAsync_v2(to: *mut u8, from: u64, bytes: usize, stream: Handle) -> Status;
-    fn cuMemcpyDtoDAsync_v2(to: u64, from: u64, bytes: usize, stream: Handle) -> Status;
-    fn cuMemsetD8Async(address: u64, value: u8, bytes: usize, stream: Handle) -> Status;
-    fn cuStreamCreate(stream: *mut Handle, flags: u32) -> Status;
-    fn cuStreamDestroy_v2(stream: Handle) -> Status;
-    fn cuStreamSynchronize(stream: Handle) -> Status;
-    fn cuStreamBeginCapture_v2(stream: Handle, mode: i32) -> Status;
-    fn cuStreamEndCapture(stream: Handle, graph: *mut Handle) -> Status;
-    fn cuGraphDestroy(graph: Handle) -> Status;
-    fn cuGraphInstantiateWithFlags(executable: *mut Handle, graph: Handle, flags: u64) -> Status;
-    fn cuGraphExecDestroy(executable: Handle) -> Status;
-    fn cuGraphLaunch(executable: Handle, stream: Handle) -> Status;
-    fn cuEventCreate(event: *mut Handle, flags: u32) -> Status;
-    fn cuEventDestroy_v2(event: Handle) -> Status;
-    fn cuEventRecord(event: Handle, stream: Handle) -> Status;
-    fn cuEventElapsedTime(milliseconds: *mut f32, start: Handle, end: Handle) -> Status;
-    fn cuLaunchHostFunc(stream: Handle, function: extern "C" fn(usize), data: usize) -> Status;
-    fn cuLaunchKernelEx(
-        config: *const LaunchConfig, function: Handle, parameters: *const *const c_void, extra: *const *const c_void,
-    ) -> Status;
-    fn cuTensorMapEncodeTiled(
-        map: *mut EncodedMap, element: i32, rank: u32, address: u64, extents: *const u64, strides: *const u64,
-        tile: *const u32, steps: *const u32, interleave: i32, swizzle: i32, promotion: i32, fill: i32,
-    ) -> Status;
-    fn cuTensorMapEncodeIm2col(
-        map: *mut EncodedMap, element: i32, rank: u32, address: u64, extents: *const u64, strides: *const u64,
-        lower_corner: *const i32, upper_corner: *const i32, channels: u32, pixels: u32, steps: *const u32,
-        interleave: i32, swizzle: i32, promotion: i32, fill: i32,
-    ) -> Status;
+    fn cuDeviceGetCount or hipGetDeviceCount(count: *mut i32) -> Status;
+    fn cuDeviceGet or hipDeviceGet(device: *mut i32, ordinal: i32) -> Status;
+    fn cuDeviceGetName or hipDeviceGetName(name: *mut u8, capacity: i32, device: i32) -> Status;
+    fn cuDeviceGetAttribute or hipDeviceGetAttribute(value: *mut i32, attribute: i32, device: i32) -> Status;
+    fn cuDeviceTotalMem_v2 or hipDeviceTotalMem(bytes: *mut usize, device: i32) -> Status;
+    fn cuModuleLoadData or hipModuleLoadData(module: *mut Handle, image: *const u8) -> Status;
+    fn cuModuleUnload or hipModuleUnload(module: Handle) -> Status;
+    fn cuModuleGetFunction or hipModuleGetFunction(function: *mut Handle, module: Handle, name: *const c_char) -> Status;
+    fn cuFuncGetAttribute or hipFuncGetAttribute(value: *mut i32, attribute: i32, function: Handle) -> Status;
+    fn cuMemGetInfo_v2 or hipMemGetInfo(free: *mut usize, total: *mut usize) -> Status;
+    fn cuMemAlloc_v2 or hipMalloc(address: *mut Handle, bytes: usize) -> Status;
+    fn cuMemFree_v2 or hipFree(address: Handle) -> Status;
+    fn cuMemHostAlloc or hipHostMalloc(address: *mut Handle, bytes: usize, flags: u32) -> Status;
+    fn cuMemFreeHost or hipHostFree(address: Handle) -> Status;
+    fn cuMemcpyHtoDAsync_v2 or hipMemcpyHtoDAsync(to: u64, from: *const u8, bytes: usize, stream: Handle) -> Status;
+    fn cuMemcpyDtoHAsync_v2 or hipMemcpyDtoHAsync(to: *mut u8, from: u64, bytes: usize, stream: Handle) -> Status;
+    fn cuMemcpyDtoDAsync_v2 or hipMemcpyDtoDAsync(to: u64, from: u64, bytes: usize, stream: Handle) -> Status;
+    fn cuMemsetD8Async or hipMemsetD8Async(address: u64, value: u8, bytes: usize, stream: Handle) -> Status;
+    fn cuStreamCreate or hipStreamCreateWithFlags(stream: *mut Handle, flags: u32) -> Status;
+    fn cuStreamDestroy_v2 or hipStreamDestroy(stream: Handle) -> Status;
+    fn cuStreamSynchronize or hipStreamSynchronize(stream: Handle) -> Status;
+    fn cuStreamBeginCapture_v2 or hipStreamBeginCapture(stream: Handle, mode: i32) -> Status;
+    fn cuStreamEndCapture or hipStreamEndCapture(stream: Handle, graph: *mut Handle) -> Status;
+    fn cuGraphDestroy or hipGraphDestroy(graph: Handle) -> Status;
+    fn cuGraphInstantiateWithFlags or hipGraphInstantiateWithFlags(executable: *mut Handle, graph: Handle, flags: u64) -> Status;
+    fn cuGraphExecDestroy or hipGraphExecDestroy(executable: Handle) -> Status;
+    fn cuGraphLaunch or hipGraphLaunch(executable: Handle, stream: Handle) -> Status;
+    fn cuEventCreate or hipEventCreateWithFlags(event: *mut Handle, flags: u32) -> Status;
+    fn cuEventDestroy_v2 or hipEventDestroy(event: Handle) -> Status;
+    fn cuEventRecord or hipEventRecord(event: Handle, stream: Handle) -> Status;
+    fn cuEventElapsedTime or hipEventElapsedTime(milliseconds: *mut f32, start: Handle, end: Handle) -> Status;
+    fn cuLaunchHostFunc or hipLaunchHostFunc(stream: Handle, function: extern "C" fn(usize), data: usize) -> Status;
 });
 
-/// The driver, started.
+/// A driver, started.
 pub struct Driver {
     pub api: Functions,
-    /// The latest CUDA that it supports: 12030 is 12.3.
-    pub version: i32,
+    pub maker: Box<dyn Maker>,
     pub devices: usize,
 }
 
-impl Driver {
-    pub fn get() -> Result<&'static Driver> {
-        static DRIVER: LazyLock<Result<Driver, String>> = LazyLock::new(|| Driver::start("libcuda.so.1"));
-        DRIVER.as_ref().map_err(|message| Error::Unavailable(message.clone()))
-    }
+/// What differs between NVIDIA's driver and AMD's. A `device` is the driver's number for it.
+pub trait Maker: Send + Sync {
+    fn terms(&self) -> &'static Terms;
 
-    fn start(file: &str) -> Result<Driver, String> {
-        let library = library::open(file).map_err(|cause| {
-            format!("NVIDIA's driver is not installed ({cause}); install it, or in a container pass `--gpus all`")
-        })?;
-        let api = Functions::find(library).map_err(|function| {
-            format!("NVIDIA's driver is too old: {file} lacks {function}; install release 525 (CUDA 12.0) or later")
-        })?;
-        let (mut version, mut count) = (0, 0);
-        // SAFETY: each call writes one integer. After a failed start, the others fail too and write nothing.
-        let status = unsafe {
-            let status = (api.cuInit)(0);
-            (api.cuDriverGetVersion)(&mut version);
-            (api.cuDeviceGetCount)(&mut count);
-            status
-        };
-        let driver = Driver { api, version, devices: count.max(0) as usize };
-        match status {
-            SUCCESS | NO_DEVICE => Ok(driver),
-            _ => Err(format!(
-                "NVIDIA's driver does not start: {}; check that `nvidia-smi` works, and reboot after a driver update",
-                driver.explain(status)
-            )),
-        }
-    }
+    fn explain(&self, status: Status) -> String;
 
-    pub fn check(&self, action: &'static str, status: Status) -> Result<()> {
-        match status {
-            SUCCESS => Ok(()),
-            _ => Err(Error::System { action, cause: std::io::Error::other(self.explain(status)) }),
-        }
-    }
+    /// What code for the device is compiled for. It is shown as `name`. `attribute` asks for one of its attributes.
+    fn level(&self, device: i32, name: &str, attribute: &dyn Fn(i32) -> Result<u32>) -> Result<GpuLevel>;
 
-    pub fn explain(&self, status: Status) -> String {
-        let ask = |function: unsafe extern "C" fn(Status, *mut *const c_char) -> Status| {
-            let mut text = ptr::null();
-            // SAFETY: the driver stores a static C string, or null for a status that it does not know.
-            unsafe {
-                function(status, &mut text);
-                (!text.is_null()).then(|| CStr::from_ptr(text).to_string_lossy())
-            }
-        };
-        match (ask(self.api.cuGetErrorString), ask(self.api.cuGetErrorName)) {
-            (Some(text), Some(name)) => format!("{text} ({name})"),
-            _ => format!("CUDA error {status}"),
-        }
+    /// A context on the device, to be released once.
+    fn retain(&self, device: i32) -> Result<Handle, Status>;
+
+    fn release(&self, _device: i32) {}
+
+    /// Makes `context` this thread's, and returns what [`Maker::leave`] needs to undo that.
+    fn enter(&self, context: Handle) -> Result<Handle, Status>;
+
+    fn leave(&self, before: Handle);
+
+    /// # Safety
+    /// The function is loaded, takes these parameters, and stays within its buffers.
+    unsafe fn launch(&self, dispatch: &Dispatch<'_>) -> Status;
+
+    /// What to do if the driver refuses code for `level`.
+    fn remedy_for_code(&self, level: GpuLevel) -> String;
+
+    /// The releases that a library may be built for.
+    fn fitting_release(&self) -> String;
+
+    /// For what only NVIDIA's GPUs have.
+    fn nvidia(&self) -> Option<&Nvidia> {
+        None
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use super::Driver;
+/// What a maker calls things.
+pub struct Terms {
+    /// What comes before the colon in a device's name.
+    pub family: &'static str,
+    /// The command that lists the GPUs and their users.
+    pub monitor: &'static str,
+    pub remedy_for_no_device: &'static str,
+    /// The attributes of a device that give a block's most threads and shared bytes, and the processors.
+    pub limits: [i32; 3],
+}
 
-    #[test]
-    fn a_missing_or_old_driver_is_reported_with_its_remedy() {
-        let missing = Driver::start("libkernway-absent.so").err().unwrap();
-        assert!(missing.contains("not installed (libkernway-absent.so") && missing.contains("install it"), "{missing}");
-        let old = Driver::start("libc.so.6").err().unwrap();
-        assert!(old.contains("too old: libc.so.6 lacks cuInit; install release 525"), "{old}");
+/// One launch of a kernel.
+pub struct Dispatch<'a> {
+    pub function: Handle,
+    pub blocks: [u32; 3],
+    pub threads: [u32; 3],
+    pub shared_bytes: u32,
+    pub stream: Handle,
+    /// The address of each one's value, which the driver copies at once.
+    pub parameters: &'a [*const c_void],
+    pub starts_early: bool,
+}
+
+impl Driver {
+    pub fn check(&self, action: &'static str, status: Status) -> Result<()> {
+        if status == SUCCESS { Ok(()) } else { Err(self.failure(action, status)) }
+    }
+
+    pub fn failure(&self, action: &'static str, status: Status) -> Error {
+        Error::System { action, cause: std::io::Error::other(self.explain(status)) }
+    }
+
+    pub fn explain(&self, status: Status) -> String {
+        self.maker.explain(status)
     }
 }

@@ -1,38 +1,33 @@
-//! A device's limits, its primary context, and the ownership of what is made in it.
+//! A device's limits, its context, and the ownership of what is made in it.
 #![allow(unsafe_code)]
 
 use std::marker::PhantomData;
 use std::sync::Arc;
 
-use kernway_base::GpuLevel;
 use kernway_device::{Error, Result};
 
-use super::api::{self, Driver, Functions, Status};
+use super::api::{self, Driver, Functions, Status, Terms};
 use crate::gpu::Info;
 use crate::gpu::library::{Handle, text_of};
 
-/// The primary context, which other CUDA libraries in the process share.
+/// Other libraries in the process share it.
 pub struct Context {
     pub driver: &'static Driver,
     /// What `--device` calls it.
     pub name: String,
     pub info: Info,
-    /// 90 is 9.0.
-    pub capability: u32,
     device: i32,
     handle: Handle,
 }
 
 impl Context {
     pub fn retain(driver: &'static Driver, index: usize) -> Result<Context> {
-        let (device, capability, info) = query(driver, index)?;
-        let name = format!("cuda:{index}");
-        let mut handle = Handle::default();
-        // SAFETY: it writes one handle.
-        match unsafe { (driver.api.cuDevicePrimaryCtxRetain)(&mut handle, device) } {
-            api::SUCCESS => Ok(Context { driver, name, info, capability, device, handle }),
-            status => Err(Error::Unavailable(format!(
-                "cannot open {name}: {}; see with `nvidia-smi` whether other programs fill or hold it",
+        let (Terms { family, monitor, .. }, (device, info)) = (driver.maker.terms(), query(driver, index)?);
+        let name = format!("{family}:{index}");
+        match driver.maker.retain(device) {
+            Ok(handle) => Ok(Context { driver, name, info, device, handle }),
+            Err(status) => Err(Error::Unavailable(format!(
+                "cannot open {name}: {}; see with `{monitor}` whether other programs fill or hold it",
                 driver.explain(status)
             ))),
         }
@@ -40,9 +35,8 @@ impl Context {
 
     /// Makes this the thread's context for a while. The caller's own comes back afterwards.
     pub fn enter(&self) -> Result<Current<'_>> {
-        // SAFETY: the context is retained.
-        self.driver.check("use the GPU", unsafe { (self.driver.api.cuCtxPushCurrent_v2)(self.handle) })?;
-        Ok(Current { context: self, on_this_thread: PhantomData })
+        let before = self.driver.maker.enter(self.handle).map_err(|status| self.driver.failure("use the GPU", status))?;
+        Ok(Current { context: self, before, on_this_thread: PhantomData })
     }
 
     /// Owns the handle that `make` stores, and gives it to `destroy` in the end.
@@ -79,7 +73,7 @@ impl Context {
 
     /// A stream that never waits for other users of the context.
     pub fn stream(self: &Arc<Self>) -> Result<Owned> {
-        self.create("create a CUDA stream", self.driver.api.cuStreamDestroy_v2, |api, stream| {
+        self.create("create a stream", self.driver.api.cuStreamDestroy_v2, |api, stream| {
             // SAFETY: it writes one handle.
             unsafe { (api.cuStreamCreate)(stream, api::STREAM_NON_BLOCKING) }
         })
@@ -88,20 +82,19 @@ impl Context {
 
 impl Drop for Context {
     fn drop(&mut self) {
-        // SAFETY: it was retained once, and all that was made in it has held it alive until now.
-        unsafe { (self.driver.api.cuDevicePrimaryCtxRelease_v2)(self.device) };
+        self.driver.maker.release(self.device);
     }
 }
 
 pub struct Current<'a> {
     context: &'a Context,
+    before: Handle,
     on_this_thread: PhantomData<*const ()>,
 }
 
 impl Drop for Current<'_> {
     fn drop(&mut self) {
-        // SAFETY: it undoes this thread's push.
-        unsafe { (self.context.driver.api.cuCtxPopCurrent_v2)(&mut Handle::default()) };
+        self.context.driver.maker.leave(self.before);
     }
 }
 
@@ -119,8 +112,8 @@ impl Drop for Owned {
     }
 }
 
-/// The driver's number for a device, its compute capability and its limits. It needs no context, which is slow to make.
-pub fn query(driver: &Driver, index: usize) -> Result<(i32, u32, Info)> {
+/// The driver's number for a device, and its limits. It needs no context, which is slow to make.
+pub fn query(driver: &Driver, index: usize) -> Result<(i32, Info)> {
     let check = |status| driver.check("ask for the GPU's properties", status);
     let (mut device, mut name, mut memory_bytes) = (0, [0; 256], 0);
     // SAFETY: each call writes one value, or no more of the name than fits.
@@ -134,14 +127,14 @@ pub fn query(driver: &Driver, index: usize) -> Result<(i32, u32, Info)> {
         // SAFETY: it writes one integer.
         check(unsafe { (driver.api.cuDeviceGetAttribute)(&mut value, attribute, device) }).map(|()| value as u32)
     };
-    let capability = get(api::DEVICE_COMPUTE_CAPABILITY_MAJOR)? * 10 + get(api::DEVICE_COMPUTE_CAPABILITY_MINOR)?;
+    let (name, [max_threads, shared_bytes, processors]) = (text_of(&name), driver.maker.terms().limits.map(get));
     let info = Info {
-        name: text_of(&name),
-        level: GpuLevel::Cuda(capability),
-        max_threads: get(api::DEVICE_MAX_THREADS_PER_BLOCK)?,
-        shared_bytes: get(api::DEVICE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)? as usize,
-        processors: get(api::DEVICE_MULTIPROCESSOR_COUNT)?,
+        level: driver.maker.level(device, &name, &get)?,
+        name,
+        max_threads: max_threads?,
+        shared_bytes: shared_bytes? as usize,
+        processors: processors?,
         memory_bytes: memory_bytes as u64,
     };
-    Ok((device, capability, info))
+    Ok((device, info))
 }

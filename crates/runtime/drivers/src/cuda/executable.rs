@@ -1,21 +1,22 @@
-//! Loads a program's cubins, and uploads its weights.
+//! Loads a program's cubins or code objects, and uploads its weights.
 #![allow(unsafe_code)]
 
 use std::collections::hash_map::{Entry, HashMap};
 use std::ffi::CStr;
 use std::sync::Arc;
 
-use kernway_base::{GpuGrid, GpuKernel, LibraryCall, TensorMap};
+use kernway_base::{CheckedCall, GpuGrid, GpuKernel, GpuLevel, LibraryCall, TensorMap};
 use kernway_device::{Buffer, Error, Executable, Image, Memory, Queue, Result, SharedBytes};
 
 use super::api;
 use super::buffer::CudaBuffer;
 use super::context::{Context, Owned};
 use super::libraries::find_library;
+use super::nvidia::FUNCTION_MAX_DYNAMIC_SHARED_SIZE_BYTES;
 use super::stream::CudaStream;
 use crate::gpu::library::Handle;
 use crate::gpu::queue::GpuQueue;
-use crate::gpu::{bytes_of, check_limit, decode, library_call};
+use crate::gpu::{bytes_of, check_limit, checked_call, decode, library_call};
 
 /// As the driver aligns allocations.
 pub const ALIGNMENT: usize = 256;
@@ -34,11 +35,12 @@ pub struct Loaded {
 pub enum Routine {
     Kernel(Kernel),
     Library { name: String, call: Box<LibraryCall> },
+    Checked { own: Kernel, checked: Box<CheckedCall> },
 }
 
 impl Routine {
     pub fn name(&self) -> &str {
-        let (Routine::Kernel(Kernel { name, .. }) | Routine::Library { name, .. }) = self;
+        let (Routine::Kernel(Kernel { name, .. }) | Routine::Library { name, .. } | Routine::Checked { own: Kernel { name, .. }, .. }) = self;
         name
     }
 }
@@ -73,7 +75,11 @@ impl CudaExecutable {
                     new.insert(module)
                 }
             };
-            kernels.push(Routine::Kernel(Kernel::find(context, module, &symbol, kernel)?));
+            let kernel = Kernel::find(context, module, &symbol, kernel)?;
+            kernels.push(match checked_call(image.code, entry) {
+                Some(checked) => find_library(checked.call.library).map(|_| Routine::Checked { own: kernel, checked })?,
+                None => Routine::Kernel(kernel),
+            });
         }
         let (weight_addresses, _weights) = upload_weights(context, &image.weights)?;
         let _modules = modules.into_values().collect();
@@ -114,13 +120,7 @@ fn load_module(context: &Arc<Context>, name: &str, cubin: &[u8]) -> Result<Owned
         api::SUCCESS => return module,
         api::OUT_OF_MEMORY => "end other programs that use the GPU".into(),
         api::INVALID_IMAGE | api::NO_BINARY_FOR_GPU | api::INVALID_PTX | api::UNSUPPORTED_PTX | api::INVALID_SOURCE => {
-            format!(
-                "the driver supports CUDA up to {}.{}, which may be too old for this code: \
-                 update it, or compile for {} with a toolkit that is no newer",
-                driver.version / 1000,
-                driver.version % 1000 / 10,
-                context.info.level
-            )
+            driver.maker.remedy_for_code(context.info.level)
         }
         _ => "if a kernel has failed before, restart this program".into(),
     };
@@ -150,19 +150,19 @@ impl Kernel {
         let max_threads = get(api::FUNCTION_MAX_THREADS_PER_BLOCK)?;
         check_limit(&name, kernel.threads as usize, max_threads, "threads", &context.name)?;
 
-        // Raised once and for all, because queues on other threads share the function. A launch takes only its own size.
         let max_shared_bytes = context.info.shared_bytes.saturating_sub(get(api::FUNCTION_SHARED_SIZE_BYTES)?);
-        // SAFETY: the function is loaded.
-        driver.check("allow a kernel more shared memory", unsafe {
-            (driver.api.cuFuncSetAttribute)(
-                function,
-                api::FUNCTION_MAX_DYNAMIC_SHARED_SIZE_BYTES,
-                max_shared_bytes as i32,
-            )
-        })?;
+        if let Some(nvidia) = driver.maker.nvidia() {
+            // Raised once and for all, because queues on other threads share the function. A launch takes only its own size.
+            // SAFETY: the function is loaded.
+            driver.check("allow a kernel more shared memory", unsafe {
+                (nvidia.api.cuFuncSetAttribute)(function, FUNCTION_MAX_DYNAMIC_SHARED_SIZE_BYTES, max_shared_bytes as i32)
+            })?;
+        }
 
         // Graphs keep early starts from CUDA 12.3 on. Without one, the kernel's own wait returns at once.
-        let starts_early = kernel.starts_early && context.capability >= 90 && driver.version >= 12030;
+        let starts_early = kernel.starts_early
+            && matches!(context.info.level, GpuLevel::Cuda(90..))
+            && driver.maker.nvidia().is_some_and(|nvidia| nvidia.version >= 12030);
         let GpuKernel { threads, starts_early: takes_stamp, tensor_maps, grid, .. } = kernel;
         Ok(Kernel { name, function, threads, starts_early, takes_stamp, tensor_maps, grid, max_shared_bytes })
     }

@@ -3,20 +3,24 @@
 
 use std::ffi::c_void;
 use std::ptr;
+use std::sync::Arc;
 
-use kernway_base::{GpuGrid, TensorMap};
-use kernway_device::{Error, Result};
+use kernway_base::{CheckedCall, GpuGrid, TensorMap};
+use kernway_device::{Buffer, Error, Result};
 
-use super::api::{self, Driver, EncodedMap, LaunchAttribute, LaunchConfig};
+use super::api::{self, Dispatch, Driver};
 use super::buffer::CudaBuffer;
 use super::context::{Context, Owned};
 use super::executable::{Kernel, Loaded, Routine};
 use super::libraries::{Connections, Plan};
+use super::nvidia::EncodedMap;
 use super::stamps::STAMP_BYTES;
 use super::tensor_map::encode;
 use crate::gpu::check_limit;
 use crate::gpu::layout::{Call, Layout, NO_SUCH_BUFFER, Word};
+use crate::gpu::fault::fault;
 use crate::gpu::library::Handle;
+use crate::gpu::trial::{Side, own_launch, trust_library};
 
 pub struct Launch {
     pub kernel: usize,
@@ -59,9 +63,15 @@ impl Launch {
         let buffers = call.words.iter().take_while(|word| !matches!(word, Word::Value(_))).count();
         let symbols: Vec<_> = words[buffers..].iter().map(|word| word.cast_signed()).collect();
         let work = match &loaded.kernels[call.kernel] {
-            Routine::Kernel(kernel) => Work::Grid(Grid::new(&loaded.context, kernel, call, words, &symbols)?),
+            Routine::Kernel(kernel) => Work::Grid(Grid::new(&loaded.context, kernel, (call.blocks, call.shared_bytes), words, &symbols)?),
             Routine::Library { name, call } => {
                 Work::Library(libraries.plan(name, call, &words[..buffers], &symbols)?)
+            }
+            Routine::Checked { own, checked } => {
+                let mut pair = Pair { context: &loaded.context, libraries, own, checked, symbols: &symbols };
+                let run = |side, operands: [&[u8]; 2], result: &mut [u8]| pair.run(side, operands, result);
+                let is_trusted = trust_library(&loaded.context.name, &checked.call, &symbols, run)?;
+                pair.work(if is_trusted { Side::Library } else { Side::Own }, &words[..buffers])?
             }
         };
         Ok(Launch { kernel: call.kernel, work })
@@ -81,19 +91,59 @@ impl Launch {
 
     /// With `may_overlap`, a kernel that starts early is let in before the one ahead of it has ended.
     fn enqueue_with(&self, loaded: &Loaded, stream: Handle, may_overlap: bool, stamp: u64) -> Result<()> {
-        let enqueued = match &self.work {
-            Work::Grid(grid) => grid.enqueue(loaded.context.driver, stream, may_overlap, stamp),
+        self.work.enqueue(loaded.kernels[self.kernel].name(), loaded.context.driver, stream, may_overlap, stamp)
+    }
+}
+
+impl Work {
+    fn enqueue(&self, name: &str, driver: &Driver, stream: Handle, may_overlap: bool, stamp: u64) -> Result<()> {
+        let enqueued = match self {
+            Work::Grid(grid) => grid.enqueue(driver, stream, may_overlap, stamp),
             Work::Library(plan) => plan(),
         };
-        let name = loaded.kernels[self.kernel].name();
         enqueued.map_err(|cause| Error::Refused(format!("cannot launch kernel {name:?}: {cause}")))
+    }
+}
+
+/// A checked call and our own kernel for it, at fixed free dimensions.
+struct Pair<'a> {
+    context: &'a Arc<Context>,
+    libraries: &'a mut Connections,
+    own: &'a Kernel,
+    checked: &'a CheckedCall,
+    symbols: &'a [i64],
+}
+
+impl Pair<'_> {
+    /// `buffers` are addresses.
+    fn work(&mut self, side: Side, buffers: &[u64]) -> Result<Work> {
+        let Pair { context, own, checked, symbols, .. } = *self;
+        if side == Side::Library {
+            return Ok(Work::Library(self.libraries.plan(&own.name, &checked.call, buffers, symbols)?));
+        }
+        let words = buffers.iter().copied().chain(symbols.iter().map(|symbol| symbol.cast_unsigned())).collect();
+        Ok(Work::Grid(Grid::new(context, own, own_launch(checked, symbols)?, words, symbols)?))
+    }
+
+    /// Runs one side on buffers of its own, while the queue's stream is idle.
+    fn run(&mut self, side: Side, [left, right]: [&[u8]; 2], result: &mut [u8]) -> Result<()> {
+        let (context, name, stream) = (self.context, self.own.name.as_str(), self.libraries.stream());
+        let buffers = [&*result, left, right].into_iter().map(|bytes| CudaBuffer::upload(context, bytes));
+        let buffers = buffers.collect::<Result<Vec<_>>>()?;
+        let work = self.work(side, &Vec::from_iter(buffers.iter().map(CudaBuffer::address)))?;
+        let enqueued = work.enqueue(name, context.driver, stream, false, 0);
+        // SAFETY: the stream is alive.
+        match unsafe { (context.driver.api.cuStreamSynchronize)(stream) } {
+            api::SUCCESS => enqueued.and_then(|()| buffers[0].download(result)),
+            status => Err(fault(&context.name, &context.driver.explain(status), [name].into_iter())),
+        }
     }
 }
 
 impl Grid {
     /// `words` are the buffers' addresses, and then `symbols`.
-    fn new(context: &Context, kernel: &Kernel, call: &Call, words: Vec<u64>, symbols: &[i64]) -> Result<Grid> {
-        check_limit(&kernel.name, call.shared_bytes, kernel.max_shared_bytes, "bytes of shared memory", &context.name)?;
+    fn new(context: &Context, kernel: &Kernel, (tasks, shared_bytes): (u32, usize), words: Vec<u64>, symbols: &[i64]) -> Result<Grid> {
+        check_limit(&kernel.name, shared_bytes, kernel.max_shared_bytes, "bytes of shared memory", &context.name)?;
         let buffers = words.len() - symbols.len();
         let encode = |map: &TensorMap| {
             let address = words[..buffers].get(map.buffer as usize).ok_or("it names no buffer")?;
@@ -102,28 +152,19 @@ impl Grid {
         let maps = kernel.tensor_maps.iter().map(encode).collect::<Result<Vec<_>, String>>().map_err(|cause| {
             Error::Refused(format!("cannot make a tensor map for kernel {:?}: {cause}; please report it", kernel.name))
         })?;
-        let [blocks, threads] = GpuGrid::extents(kernel.grid.as_ref(), call.blocks, kernel.threads, symbols);
-        let (&Kernel { function, starts_early, takes_stamp, .. }, shared_bytes) = (kernel, call.shared_bytes as u32);
+        let [blocks, threads] = GpuGrid::extents(kernel.grid.as_ref(), tasks, kernel.threads, symbols);
+        let (&Kernel { function, starts_early, takes_stamp, .. }, shared_bytes) = (kernel, shared_bytes as u32);
         Ok(Grid { function, starts_early, blocks, threads, shared_bytes, takes_stamp, words, maps })
     }
 
     fn enqueue(&self, driver: &Driver, stream: Handle, may_overlap: bool, stamp: u64) -> Result<(), String> {
-        let mut early =
-            LaunchAttribute { id: api::LAUNCH_PROGRAMMATIC_STREAM_SERIALIZATION, padding: 0, value: [0; 16] };
-        early.value[0] = 1;
-        let config = LaunchConfig {
-            grid: self.blocks,
-            block: self.threads,
-            shared_bytes: self.shared_bytes,
-            stream,
-            attributes: &early,
-            attribute_count: (may_overlap && self.starts_early).into(),
-        };
         let words = self.words.iter().chain(self.takes_stamp.then_some(&stamp)).map(address_of);
         let parameters: Vec<_> = words.chain(self.maps.iter().map(address_of)).collect();
-        // SAFETY: the kernel is trusted to take these parameters and to stay within its buffers. The driver copies the
-        // values before it returns.
-        match unsafe { (driver.api.cuLaunchKernelEx)(&config, self.function, parameters.as_ptr(), ptr::null()) } {
+        let Grid { function, blocks, threads, shared_bytes, .. } = *self;
+        let starts_early = may_overlap && self.starts_early;
+        let dispatch = Dispatch { function, blocks, threads, shared_bytes, stream, parameters: &parameters, starts_early };
+        // SAFETY: the kernel is trusted to take these parameters and to stay within its buffers.
+        match unsafe { driver.maker.launch(&dispatch) } {
             api::SUCCESS => Ok(()),
             status => Err(driver.explain(status)),
         }
@@ -143,7 +184,7 @@ pub fn capture<'a>(
     launches: impl Iterator<Item = &'a Launch> + Clone,
     stamps: Option<u64>,
 ) -> Result<Owned> {
-    const ACTION: &str = "record a CUDA graph";
+    const ACTION: &str = "record a graph of kernels";
     let (context, functions) = (&loaded.context, &loaded.context.driver.api);
     // SAFETY: the stream is alive, and this thread ends the capture on every path.
     let status = unsafe { (functions.cuStreamBeginCapture_v2)(stream, api::CAPTURE_MODE_THREAD_LOCAL) };

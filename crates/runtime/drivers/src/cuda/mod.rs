@@ -1,11 +1,14 @@
 //! NVIDIA GPUs, through the driver alone. Each recorded schedule is one CUDA graph.
+//!
+//! HIP copies this API, so the same code drives AMD's GPUs: [`crate::hip`] gives it another `Maker`.
 
-mod api;
+pub(crate) mod api;
 mod buffer;
-mod context;
+pub(crate) mod context;
 mod executable;
 mod launch;
 pub(crate) mod libraries;
+mod nvidia;
 mod stamps;
 mod stream;
 mod tensor_map;
@@ -24,8 +27,8 @@ use crate::gpu::no_such_device;
 
 /// The devices, in the order of their numbers. It fails if there is no working driver.
 pub fn list() -> Result<Vec<Info>> {
-    let driver = Driver::get()?;
-    (0..driver.devices).map(|index| Ok(context::query(driver, index)?.2)).collect()
+    let driver = nvidia::driver()?;
+    (0..driver.devices).map(|index| Ok(context::query(driver, index)?.1)).collect()
 }
 
 #[derive(Clone)]
@@ -33,9 +36,13 @@ pub struct Cuda(Arc<Context>);
 
 impl Cuda {
     pub fn open(index: usize) -> Result<Cuda> {
-        let driver = Driver::get()?;
+        Cuda::open_with(nvidia::driver()?, index)
+    }
+
+    pub(crate) fn open_with(driver: &'static Driver, index: usize) -> Result<Cuda> {
         if index >= driver.devices {
-            return Err(no_such_device("cuda", index, driver.devices, "check `nvidia-smi` and CUDA_VISIBLE_DEVICES"));
+            let terms = driver.maker.terms();
+            return Err(no_such_device(terms.family, index, driver.devices, terms.remedy_for_no_device));
         }
         Ok(Cuda(Arc::new(Context::retain(driver, index)?)))
     }
@@ -51,7 +58,10 @@ impl Device for Cuda {
     }
 
     fn targets(&self) -> Vec<String> {
-        targets(self.0.capability)
+        match self.info().level {
+            GpuLevel::Cuda(capability) => targets(capability),
+            level => vec![level.to_string()],
+        }
     }
 
     fn host_memory(&self) -> u64 {

@@ -246,7 +246,7 @@ impl CudaStream {
     fn launch_graph(&self, graph: &Owned) -> Result<()> {
         // SAFETY: the queue keeps the graph's workspace and kernels alive.
         let status = unsafe { (self.driver.api.cuGraphLaunch)(graph.handle, self.stream.handle) };
-        self.driver.check("launch a CUDA graph", status)
+        self.driver.check("launch a graph of kernels", status)
     }
 
     fn launch_one_by_one(&self, recording: &Recording) -> Result<()> {

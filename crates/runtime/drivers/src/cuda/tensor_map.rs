@@ -3,7 +3,8 @@
 
 use kernway_base::{Dim, TensorAccess, TensorMap};
 
-use super::api::{self, Driver, EncodedMap};
+use super::api::{self, Driver};
+use super::nvidia::EncodedMap;
 
 const FLOAT16: i32 = 6;
 const TFLOAT32: i32 = 11;
@@ -15,6 +16,7 @@ const MAX_RANK: usize = 5;
 
 /// The map of the array at `address`, for these values of the free dimensions. Fails with the reason.
 pub fn encode(driver: &Driver, map: &TensorMap, address: u64, symbols: &[i64]) -> Result<EncodedMap, String> {
+    let nvidia = driver.maker.nvidia().ok_or("only CUDA has them")?;
     let extents: Vec<u64> = evaluate(&map.extents, symbols)?;
     let mut encoded = EncodedMap::default();
     if extents.contains(&0) {
@@ -37,7 +39,7 @@ pub fn encode(driver: &Driver, map: &TensorMap, address: u64, symbols: &[i64]) -
     let status = match &map.access {
         // SAFETY: every list has at least `rank` entries, and the result is aligned to 64 bytes.
         TensorAccess::Tiled(tile) if tile.len() == rank && (1..=MAX_RANK).contains(&rank) => unsafe {
-            (driver.api.cuTensorMapEncodeTiled)(
+            (nvidia.api.cuTensorMapEncodeTiled)(
                 &mut encoded,
                 element,
                 rank as u32,
@@ -58,7 +60,7 @@ pub fn encode(driver: &Driver, map: &TensorMap, address: u64, symbols: &[i64]) -
             let (lower, upper) = (evaluate::<i32>(lower_corner, symbols)?, evaluate::<i32>(upper_corner, symbols)?);
             // SAFETY: as above, and the corners have an entry for each of the two inner axes of the four.
             unsafe {
-                (driver.api.cuTensorMapEncodeIm2col)(
+                (nvidia.api.cuTensorMapEncodeIm2col)(
                     &mut encoded,
                     element,
                     4,

@@ -10,8 +10,21 @@ use libloading::Library;
 #[repr(transparent)]
 pub(crate) struct Handle(pub usize);
 
-/// Declares a struct of pointers to a library's functions, under their C names.
+/// Declares a struct of pointers to a library's functions, under their C names. With `fn one or other`, it also serves
+/// a twin library that has the same functions under the other names.
 macro_rules! function_table {
+    ($table:ident { $(fn $name:ident or $twin:ident($($parameter:ident: $type:ty),* $(,)?) -> $result:ty;)* }) => {
+        function_table!($table { $(fn $name($($parameter: $type),*) -> $result;)* });
+
+        impl $table {
+            pub(crate) fn find_twins(library: &'static libloading::Library) -> std::result::Result<$table, &'static str> {
+                Ok($table {
+                    // SAFETY: as in `find`.
+                    $($name: *unsafe { library.get(stringify!($twin)) }.map_err(|_| stringify!($twin))?,)*
+                })
+            }
+        }
+    };
     ($table:ident { $(fn $name:ident($($parameter:ident: $type:ty),* $(,)?) -> $result:ty;)* }) => {
         #[allow(non_snake_case)]
         pub struct $table {
@@ -20,7 +33,7 @@ macro_rules! function_table {
 
         impl $table {
             /// Fails with the name of a function that the library lacks.
-            fn find(library: &'static libloading::Library) -> std::result::Result<$table, &'static str> {
+            pub(crate) fn find(library: &'static libloading::Library) -> std::result::Result<$table, &'static str> {
                 Ok($table {
                     // SAFETY: the declaration is that of the vendor's header, and the library is never closed.
                     $($name: *unsafe { library.get(stringify!($name)) }.map_err(|_| stringify!($name))?,)*

@@ -4,11 +4,12 @@ pub(crate) mod fault;
 pub(crate) mod layout;
 pub(crate) mod library;
 pub(crate) mod queue;
+pub(crate) mod trial;
 
 use std::any::Any;
 use std::ffi::CString;
 
-use kernway_base::{GpuKernel, GpuRecord, LibraryCall};
+use kernway_base::{CheckedCall, GpuKernel, GpuRecord, LibraryCall};
 pub use kernway_device::GpuInfo as Info;
 use kernway_device::{Buffer, EntryPoint, Error, Result, SharedBytes};
 
@@ -23,8 +24,13 @@ pub(crate) fn no_such_device(family: &str, index: usize, count: usize, remedy_fo
 
 /// A kernel's record, and its name for C.
 pub(crate) fn decode(code: &[u8], entry: &EntryPoint<'_>) -> Result<(GpuKernel, CString)> {
-    match (record(code, entry), CString::new(entry.name)) {
-        (Some(GpuRecord::Kernel(kernel)), Ok(name)) if kernel.threads > 0 && !kernel.image.is_empty() => {
+    let kernel = record(code, entry).and_then(|record| match record {
+        GpuRecord::Kernel(kernel) => Some(kernel),
+        GpuRecord::Checked(checked) => Some(checked.own),
+        GpuRecord::Library(_) => None,
+    });
+    match (kernel, CString::new(entry.name)) {
+        (Some(kernel), Ok(name)) if kernel.threads > 0 && !kernel.image.is_empty() => {
             Ok((kernel, name))
         }
         _ => Err(Error::Refused(format!("kernel {:?} is damaged; compile the model again", entry.name))),
@@ -35,7 +41,15 @@ pub(crate) fn decode(code: &[u8], entry: &EntryPoint<'_>) -> Result<(GpuKernel, 
 pub(crate) fn library_call(code: &[u8], entry: &EntryPoint<'_>) -> Option<Box<LibraryCall>> {
     match record(code, entry)? {
         GpuRecord::Library(call) => Some(call),
-        GpuRecord::Kernel(_) => None,
+        _ => None,
+    }
+}
+
+/// `None` if the entry is anything else. [`decode`] gives its own kernel too.
+pub(crate) fn checked_call(code: &[u8], entry: &EntryPoint<'_>) -> Option<Box<CheckedCall>> {
+    match record(code, entry)? {
+        GpuRecord::Checked(checked) => Some(checked),
+        _ => None,
     }
 }
 

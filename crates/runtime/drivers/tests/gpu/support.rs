@@ -71,7 +71,7 @@ impl Gpu {
     pub fn compile(&self, source: &str) -> GpuKernel {
         let image = match self.info.level {
             GpuLevel::OpenCl => [OPENCL_WORDS, source].concat().into_bytes(),
-            GpuLevel::Wgpu => unreachable!("these kernels are written in C"),
+            GpuLevel::Wgpu | GpuLevel::Hip(_) => unreachable!("these kernels are written in C"),
             GpuLevel::Cuda(capability) => {
                 let folder = tempfile::tempdir().unwrap();
                 fs::write(folder.path().join("kernel.cu"), [CUDA_WORDS, source].concat()).unwrap();

@@ -1,7 +1,7 @@
 //! Matrix products, and convolutions as products whose left side is gathered from the image.
 
 use kernway_base::{DType, Dim};
-use kernway_graph::Window;
+use kernway_graph::{Knobs, Window};
 use kernway_kir::{Builder, Val};
 
 use super::reduce::column_team;
@@ -25,22 +25,23 @@ const REGISTER_TILES: [[usize; 2]; 9] = [[8, 8], [8, 4], [4, 8], [4, 4], [4, 2],
 
 /// From a batch, a row or column, a step of the depth, lanes along the side's last axis, and a guard.
 type Read<'a, 'b> = &'a dyn Fn(Val<'b>, Val<'b>, Val<'b>, Lanes<'b>, Val<'b>) -> Val<'b>;
+/// Stores the sums for a batch, a row, and lanes from a column on.
+type Finish<'a, 'b> = &'a dyn Fn(Val<'b>, Val<'b>, Val<'b>, Lanes<'b>, Val<'b>);
 
 /// `[batches, rows, depth] × [batches, depth, columns]`.
-struct Product<'a, 'b> {
-    name: &'static str,
-    group: &'a Group,
-    dtype: DType,
-    batches: Dim,
-    rows: Dim,
-    columns: Dim,
-    depth: Dim,
+pub(super) struct Product<'a, 'b> {
+    pub name: &'static str,
+    pub knobs: &'a Knobs,
+    pub dtype: DType,
+    pub batches: Dim,
+    pub rows: Dim,
+    pub columns: Dim,
+    pub depth: Dim,
     /// The left side is contiguous along the depth for this many steps at a time.
-    stretch: &'a Dim,
-    left: Read<'a, 'b>,
-    right: Read<'a, 'b>,
-    /// The result's place for a batch, a row and a column.
-    point: &'a dyn Fn(Val<'b>, Val<'b>, Val<'b>) -> Vec<Val<'b>>,
+    pub stretch: &'a Dim,
+    pub left: Read<'a, 'b>,
+    pub right: Read<'a, 'b>,
+    pub finish: Finish<'a, 'b>,
 }
 
 pub(super) fn matmul<'b>(b: &'b Builder, group: &Group, gpu: &Gpu, operands: &[Formula]) -> Written {
@@ -59,7 +60,7 @@ pub(super) fn matmul<'b>(b: &'b Builder, group: &Group, gpu: &Gpu, operands: &[F
     };
     let product = Product {
         name: "matmul",
-        group,
+        knobs: &group.knobs,
         dtype: left.dtype(),
         batches: total(&batches),
         rows: total(&rows),
@@ -74,7 +75,7 @@ pub(super) fn matmul<'b>(b: &'b Builder, group: &Group, gpu: &Gpu, operands: &[F
             point[last - 1] = step;
             Site::along(&point, last, column, lanes).evaluate_if(right, guard)
         },
-        point: &point,
+        finish: &|batch, row, column, lanes, sum| finish(group, point(batch, row, column), lanes, sum),
     };
     product.write(b, gpu)
 }
@@ -97,7 +98,7 @@ pub(super) fn conv(
     let steps = merge_axes(&weights.shape, 0..3, weights.linears());
     let product = Product {
         name: "conv",
-        group,
+        knobs: &group.knobs,
         dtype: image.dtype(),
         batches: groups.into(),
         rows: total(&pixels),
@@ -113,17 +114,24 @@ pub(super) fn conv(
             Site::along(&unflatten(&origin, &steps, step), 3, batch * &outputs + column, lanes)
                 .evaluate_if(weights, guard)
         },
-        point: &|batch, row, column| [&unflatten(&origin, &pixels, row)[..3], &[batch * &outputs + column]].concat(),
+        finish: &|batch, row, column, lanes, sum| {
+            let point = [&unflatten(&origin, &pixels, row)[..3], &[batch * &outputs + column]].concat();
+            finish(group, point, lanes, sum);
+        },
     };
     product.write(b, gpu)
 }
 
+fn finish<'b>(group: &Group, point: Vec<Val<'b>>, lanes: Lanes<'b>, sum: Val<'b>) {
+    Site { builder: sum.builder, axis: point.len() - 1, point, lanes }.finish(group, Some(sum));
+}
+
 impl<'b> Product<'_, 'b> {
-    fn write(&self, b: &'b Builder, gpu: &Gpu) -> Written {
+    pub(super) fn write(&self, b: &'b Builder, gpu: &Gpu) -> Written {
         match self.rows.as_usize() {
             Some(rows @ ..=MAX_THIN_ROWS) => self.write_thin(b, gpu, rows),
             _ => {
-                let threads = Tiling::new(gpu, self.dtype, [1, 1]).tuned(gpu, &self.group.knobs).threads();
+                let threads = Tiling::new(gpu, self.dtype, [1, 1]).tuned(gpu, self.knobs).threads();
                 let few = || self.write_by_row(b, gpu, threads).launch;
                 let launch = by_count_on(gpu, b, (&self.rows, MAX_THIN_ROWS), few, || self.write_tiled(b, gpu).launch);
                 Written { name: self.name, threads, launch, ..Written::default() }
@@ -156,7 +164,7 @@ impl<'b> Product<'_, 'b> {
             Vec::from_iter((0..at_once).map(read)).into_iter().for_each(|[right, left]| add_product(sum, right, left));
         });
         let sum = team.combine(sum.get(), |x, y| x + y);
-        b.when(has_column & member.equals(0), || self.finish(batch, row, column, lanes, sum));
+        b.when(has_column & member.equals(0), || (self.finish)(batch, row, column, lanes, sum));
         written(self.name, threads, &self.batches * &self.rows * strips, team.scratch_bytes(ty), self.flops())
     }
 
@@ -164,8 +172,8 @@ impl<'b> Product<'_, 'b> {
         let tiles = |tiling: Tiling| [self.rows.div_ceil(tiling.extent(0)), self.columns.div_ceil(tiling.extent(1))];
         let blocks = |tiling: Tiling| tiles(tiling).iter().fold(self.batches.clone(), |all, count| all * count);
         let tilings =
-            REGISTER_TILES.into_iter().map(|each| Tiling::new(gpu, self.dtype, each).tuned(gpu, &self.group.knobs));
-        let tiling = Tiling::cheapest(gpu, &self.group.knobs, tilings, Tiling::scratch_bytes, blocks);
+            REGISTER_TILES.into_iter().map(|each| Tiling::new(gpu, self.dtype, each).tuned(gpu, self.knobs));
+        let tiling = Tiling::cheapest(gpu, self.knobs, tilings, Tiling::scratch_bytes, blocks);
 
         let [row_tiles, column_tiles] = tiles(tiling);
         let (rest, column_tile) = div_rem(b.task(), &column_tiles);
@@ -190,7 +198,7 @@ impl<'b> Product<'_, 'b> {
             let row = first_row + tile.row(own);
             for (run, sum) in sums.iter().enumerate() {
                 let (column, lanes, exists) = tile.columns(run, first_column, &self.columns);
-                b.when(has_row(row) & exists, || self.finish(batch, row, column, lanes, sum.get()));
+                b.when(has_row(row) & exists, || (self.finish)(batch, row, column, lanes, sum.get()));
             }
         }
         written(self.name, tiling.threads(), blocks(tiling), tiling.scratch_bytes(), self.flops())
@@ -200,7 +208,7 @@ impl<'b> Product<'_, 'b> {
         let lanes = Lanes::all(dividing_width(&self.columns, RUN));
         let (ty, vectors) = (lanes.of(self.dtype), self.columns.div_floor(lanes.width));
         let items = &self.batches * &vectors;
-        let team = column_team(gpu, &items, &self.depth, ty).tuned(gpu, &self.group.knobs, &self.depth);
+        let team = column_team(gpu, &items, &self.depth, ty).tuned(gpu, self.knobs, &self.depth);
         let seat = team.seat(b, &items);
         let (batch, vector) = self.split_batch(seat.item, &vectors);
         let column = vector * lanes.width;
@@ -215,18 +223,13 @@ impl<'b> Product<'_, 'b> {
         });
         for (row, sum) in sums.iter().enumerate() {
             let sum = team.combine(sum.get(), |x, y| x + y);
-            b.when(seat.is_active & seat.member.equals(0), || self.finish(batch, b.index(row), column, lanes, sum));
+            b.when(seat.is_active & seat.member.equals(0), || (self.finish)(batch, b.index(row), column, lanes, sum));
         }
         written(self.name, team.threads, team.tasks(&items), team.scratch_bytes(ty), self.flops())
     }
 
     fn split_batch(&self, number: Val<'b>, per_batch: &Dim) -> (Val<'b>, Val<'b>) {
         if self.batches.is(1) { (number.builder.int(0), number) } else { div_rem(number, per_batch) }
-    }
-
-    fn finish(&self, batch: Val<'b>, row: Val<'b>, column: Val<'b>, lanes: Lanes<'b>, sum: Val<'b>) {
-        let point = (self.point)(batch, row, column);
-        Site { builder: sum.builder, axis: point.len() - 1, point, lanes }.finish(self.group, Some(sum));
     }
 
     fn flops(&self) -> Dim {

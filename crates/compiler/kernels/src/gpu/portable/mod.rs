@@ -8,6 +8,7 @@ mod normalize;
 mod place;
 mod reduce;
 mod sort;
+pub(super) mod stand_in;
 mod team;
 mod tile;
 mod vectors;

@@ -32,6 +32,7 @@ pub(super) struct Team {
     /// In the block.
     pub threads: usize,
     has_shuffles: bool,
+    has_ptx: bool,
 }
 
 /// A thread's place among the teams.
@@ -44,8 +45,8 @@ pub(super) struct Seat<'b> {
 
 impl Team {
     pub(super) fn new(gpu: &Gpu, size: usize, spacing: usize, threads: usize) -> Team {
-        let has_shuffles = matches!(gpu.level, GpuLevel::Cuda(_)) && threads >= WARP;
-        Team { size, spacing, threads, has_shuffles }
+        let has_shuffles = matches!(gpu.level, GpuLevel::Cuda(_) | GpuLevel::Hip(_)) && threads >= WARP;
+        Team { size, spacing, threads, has_shuffles, has_ptx: matches!(gpu.level, GpuLevel::Cuda(_)) }
     }
 
     /// One thread for each item.
@@ -60,7 +61,8 @@ impl Team {
         let filling = (gpu.processors * RESIDENT_THREADS).div_ceil(items).max(least);
         let size = filling.min(typical(steps)).next_power_of_two().min(largest / spacing);
         // Little work goes in small blocks, so that it reaches every multiprocessor.
-        let smallest = if size == 1 { WARP } else { 2 * WARP };
+        let wavefront = if let GpuLevel::Hip(gfx) = gpu.level { gfx.wavefront() } else { WARP };
+        let smallest = if size == 1 { wavefront } else { 2 * WARP };
         let spreading = 1 << (items * size / (2 * gpu.processors)).max(smallest).ilog2();
         Team::new(gpu, size, spacing, largest.min(spreading).max(size * spacing))
     }
@@ -104,7 +106,7 @@ impl Team {
         let (b, ty, end) = (value.builder, value.ty, self.size * self.spacing);
         let mut distance = self.spacing;
         while distance < end.min(WARP) && self.can_shuffle(ty) {
-            value = combine(value, swap_in_warp(value, distance));
+            value = combine(value, swap_in_warp(value, distance, self.has_ptx));
             distance *= 2;
         }
         let place = |thread: Val<'b>| b.scratch().offset(thread * ty.lanes(), ty.dtype());
@@ -154,9 +156,12 @@ impl<'b> Seat<'b> {
 }
 
 /// The value of the thread whose number differs in the bit `distance`.
-fn swap_in_warp(value: Val<'_>, distance: usize) -> Val<'_> {
+fn swap_in_warp(value: Val<'_>, distance: usize, has_ptx: bool) -> Val<'_> {
     let b = value.builder;
     let swapped = (0..value.lanes()).map(|lane| {
+        if !has_ptx {
+            return lane_of(value, lane).swap(distance);
+        }
         let cell = b.cell(lane_of(value, lane));
         b.ptx(&format!("shfl.sync.bfly.b32 %0, %0, {distance}, 31, 0xffffffff;"), &[cell], &[]);
         cell.get()

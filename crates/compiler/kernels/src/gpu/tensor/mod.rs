@@ -1,10 +1,12 @@
-//! Templates for NVIDIA's tensor cores.
+//! Templates for NVIDIA's tensor cores, and AMD's matrix instructions.
 
 mod attention;
+mod copier;
 mod hopper;
 mod instructions;
 mod problem;
 mod warp;
+mod wavefront;
 
 pub(super) use hopper::ROW_BYTES;
 pub(super) use instructions::PIECE_BYTES;
@@ -25,6 +27,9 @@ pub(super) fn write(b: &Builder, group: &Group, gpu: &Gpu) -> Written {
         }
         _ => {
             let problem = Problem::new(group, anchor);
+            if let GpuLevel::Hip(gfx) = gpu.level {
+                return wavefront::write(b, gpu, gfx, &problem);
+            }
             // Only Hopper's template can split its sums.
             if has_wgmma(gpu) && (problem.splits > 1 || group.knobs.flag("wgmma", true)) {
                 hopper::write(b, gpu, &problem)

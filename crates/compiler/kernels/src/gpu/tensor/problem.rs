@@ -2,16 +2,16 @@
 
 use kernway_base::{DType, Dim};
 use kernway_graph::{Op, Packed, Window};
-use kernway_kir::Val;
+use kernway_kir::{Builder, Val};
 
 use crate::fusion::{Anchor, Group, Run, View, merge_axes};
-use crate::template::loops::{Lanes, total, unflatten};
+use crate::template::loops::{Lanes, div_rem, total, unflatten};
 use crate::template::site::Site;
 
 /// The right side's columns are stored in groups of this many, reordered so that the sums which the hardware deals to
 /// one thread are neighbours: stored column `8j + 2q + e` of a group is its true column `8q + 2j + e`.
 pub(in crate::gpu) const COLUMN_GROUP: usize = 32;
-const THREAD_COLUMNS: usize = 8;
+pub(super) const THREAD_COLUMNS: usize = 8;
 const GROUPS_IN_FLIGHT: usize = 4;
 
 /// Both sides are dense, of one type, and start on 16 bytes, as does each of their rows.
@@ -69,11 +69,23 @@ impl<'a> Problem<'a> {
         &self.batches * &self.rows * &self.columns * &self.channels * (2 * self.taps)
     }
 
+    /// The batch, first row and first column of this task's tile.
+    pub(super) fn corner<'b>(&self, b: &'b Builder, [rows, columns]: [usize; 2]) -> [Val<'b>; 3] {
+        // Neighbouring tiles share their rows, which are the larger side and so are read from memory once.
+        let (rest, column) = div_rem(b.task(), &self.stored_columns.div_ceil(columns));
+        let (batch, row) = div_rem(rest, &self.rows.div_ceil(rows));
+        [batch, row * rows, column * columns]
+    }
+
+    /// Whether there is a group of columns from `first` on, in a tile of `width` columns.
+    pub(super) fn has_columns<'b>(&self, first: Val<'b>, width: usize) -> Val<'b> {
+        if self.stored_columns.modulo(width).is(0) { first.builder.boolean(true) } else { first.less(&self.columns) }
+    }
+
     /// Finishes and stores one thread's sums for one row, unless they lie outside the result.
     ///
     /// `sums` holds eight lanes for each group of columns from `first_column`, a multiple of their width, in the
-    /// order that they are stored;
-    /// `quad_lane` is the thread's number modulo 4.
+    /// order that they are stored; `first_column` must exist. `quad_lane` says which eight of each group they are.
     pub(super) fn finish_row<'b>(
         &self,
         batch: Val<'b>,

@@ -131,6 +131,7 @@ fn runs_here(target: Isa) -> bool {
     let kind = match target {
         Isa::Cpu(_) => DeviceKind::Cpu,
         Isa::Gpu(GpuLevel::Cuda(_)) => DeviceKind::Cuda,
+        Isa::Gpu(GpuLevel::Hip(_)) => DeviceKind::Hip,
         Isa::Gpu(GpuLevel::OpenCl) => DeviceKind::OpenCl,
         Isa::Gpu(GpuLevel::Wgpu) => DeviceKind::Wgpu,
     };

@@ -24,6 +24,7 @@ const PACKAGE: Package = Package {
         "libblas.so.3",
         "/System/Library/Frameworks/Accelerate.framework/Accelerate",
     ],
+    toolkit: None,
     wheel_folders: &[],
     variable: "KERNWAY_BLAS",
     install: "apt install libopenblas0, or libatlas3-base or libblas3",

@@ -19,6 +19,7 @@ use crate::package::Package;
 const PACKAGE: Package = Package {
     title: "XNNPACK",
     files: &["libXNNPACK.so.0", "libXNNPACK.so.0.20241108", "libXNNPACK.so"],
+    toolkit: None,
     wheel_folders: &[],
     variable: "KERNWAY_XNNPACK",
     install: "apt install libxnnpack-dev",

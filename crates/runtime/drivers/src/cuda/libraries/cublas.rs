@@ -13,11 +13,12 @@ use super::{Plan, Vendor};
 use crate::cuda::api::{SUCCESS, Status};
 use crate::cuda::context::{Context, Owned};
 use crate::gpu::library::{Handle, function_table};
-use crate::package::Package;
+use crate::package::{Package, Toolkit};
 
 pub(crate) const PACKAGE: Package = Package {
     title: "cuBLAS",
     files: &["libcublas.so.13", "libcublas.so.12"],
+    toolkit: Some(Toolkit::CUDA),
     wheel_folders: &["nvidia/cu13/lib", "nvidia/cublas/lib"],
     variable: "KERNWAY_CUBLAS",
     install: "pip install nvidia-cublas, or nvidia-cublas-cu12 for CUDA 12",

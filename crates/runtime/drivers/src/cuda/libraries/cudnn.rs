@@ -13,11 +13,12 @@ use super::{Plan, Vendor, cublas};
 use crate::cuda::api::{SUCCESS, Status};
 use crate::cuda::context::{Context, Owned};
 use crate::gpu::library::{Handle, function_table};
-use crate::package::Package;
+use crate::package::{Package, Toolkit};
 
 pub(crate) const PACKAGE: Package = Package {
     title: "cuDNN",
     files: &["libcudnn.so.9"],
+    toolkit: Some(Toolkit::CUDA),
     wheel_folders: &["nvidia/cudnn/lib"],
     variable: "KERNWAY_CUDNN",
     install: "pip install nvidia-cudnn-cu13, or nvidia-cudnn-cu12 for CUDA 12",

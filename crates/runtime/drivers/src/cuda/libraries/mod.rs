@@ -1,9 +1,9 @@
-//! Steps that NVIDIA's libraries carry out. All that a call needs is made as it is recorded, so that it can be captured
-//! into the same graph as our kernels.
+//! Steps that NVIDIA's or AMD's libraries carry out. All that a call needs is made as it is recorded, so that it can be
+//! captured into the same graph as our kernels.
 
 pub(crate) mod cublas;
 pub(crate) mod cudnn;
-mod site;
+pub(crate) mod site;
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
@@ -15,13 +15,14 @@ use kernway_device::{Error, Result};
 
 use super::context::{Context, Owned};
 use crate::gpu::library::Handle;
+use crate::hip::{miopen, rocblas};
 use site::Site;
 
 /// Enqueues one call on its queue's stream. It owns what the call needs, and fails with the library's words.
 pub type Plan = Box<dyn Fn() -> Result<(), String> + Send>;
 
 /// A library that has been opened.
-trait Vendor: Sync {
+pub(crate) trait Vendor: Sync {
     fn path(&self) -> &Path;
 
     /// A handle that works on `stream`.
@@ -35,6 +36,8 @@ fn open(library: Library) -> Result<&'static dyn Vendor> {
     Ok(match library {
         Library::Cublas => cublas::get()?,
         Library::Cudnn => cudnn::get()?,
+        Library::Rocblas => rocblas::get()?,
+        Library::Miopen => miopen::get()?,
         _ => return Err(Error::Misuse("a CUDA program calls another target's library")),
     })
 }
@@ -57,6 +60,10 @@ impl Connections {
     /// The stream must outlive this and its plans.
     pub fn new(context: Arc<Context>, stream: Handle) -> Connections {
         Connections { context, stream, handles: HashMap::new(), workspace: None }
+    }
+
+    pub fn stream(&self) -> Handle {
+        self.stream
     }
 
     /// `buffers` are addresses, and `symbols` the free dimensions.

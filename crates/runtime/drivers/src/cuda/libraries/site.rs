@@ -11,7 +11,7 @@ use crate::cuda::api::{Driver, SUCCESS, Status};
 use crate::cuda::context::{Context, Owned};
 use crate::gpu::library::Handle;
 
-pub(super) struct Site<'a> {
+pub(crate) struct Site<'a> {
     /// The step's.
     pub name: &'a str,
     pub context: &'a Arc<Context>,
@@ -51,7 +51,7 @@ impl Site<'_> {
 }
 
 /// [`Context::create`] for a library's object, whose failure only the library can explain.
-pub(super) fn create(
+pub(crate) fn create(
     context: &Arc<Context>,
     destroy: unsafe extern "C" fn(Handle) -> Status,
     make: impl FnOnce(&mut Handle) -> Status,
@@ -65,12 +65,11 @@ pub(super) fn create(
     if status == SUCCESS { object } else { Err(explain(status)) }
 }
 
-pub(super) fn cannot_start(title: &str, context: &Context, cause: &str) -> Error {
-    let (major, minor) = (context.driver.version / 1000, context.driver.version % 1000 / 10);
+pub(crate) fn cannot_start(title: &str, context: &Context, cause: &str) -> Error {
     Error::Unavailable(format!(
-        "cannot start {title} on {}: {cause}; it needs free GPU memory, and must be built for CUDA {major}.{minor} or \
-         earlier, as the driver is",
-        context.name
+        "cannot start {title} on {}: {cause}; it needs free GPU memory, and must be built for {}, as the driver is",
+        context.name,
+        context.driver.maker.fitting_release()
     ))
 }
 
