@@ -162,7 +162,7 @@ impl Llvm {
         };
         let passes = match (isa, self.version) {
             (Isa::Gpu(_), _) => AMD_PASSES,
-            (_, Some([18.., ..])) => PASSES,
+            (_, Some([major, ..])) if major >= 18 => PASSES,
             _ => OLD_PASSES,
         };
         let (mut module, mut target, mut result, mut message) = (null_mut(), null_mut(), null_mut(), null_mut());

@@ -151,6 +151,11 @@ pub fn llvm() -> Result<LibraryInfo, Error> {
     Ok(LibraryInfo { path: llvm.path.clone(), version })
 }
 
+/// Fails, with the remedy, unless that LLVM can compile for AMD's GPUs.
+pub fn check_llvm_for_hip() -> Result<(), Error> {
+    Ok(Llvm::for_amd().map(drop)?)
+}
+
 /// Opens NVRTC; the error says where it was sought and how to get it.
 pub fn nvrtc() -> Result<LibraryInfo, Error> {
     let Nvrtc { path, version: [major, minor], .. } = Nvrtc::get()?;

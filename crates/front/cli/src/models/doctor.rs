@@ -31,9 +31,10 @@ pub fn doctor(args: &DoctorArgs) -> Result<()> {
     // Each with its status if it is missing. Without a cache Kernway is only slower.
     let mut findings = vec![
         ("cpu", describe_device(&Device::Cpu), FAILED),
-        ("llvm", describe_llvm(), needed_if(device.kind() == DeviceKind::Cpu)),
+        ("llvm", describe_llvm(device.kind()), needed_if(matches!(device.kind(), DeviceKind::Cpu | DeviceKind::Hip))),
         ("cuda", describe_gpus(DeviceKind::Cuda), needed_if(is_local_cuda)),
         ("nvrtc", describe_nvrtc(), needed_if(device.kind() == DeviceKind::Cuda)),
+        ("hip", describe_gpus(DeviceKind::Hip), needed_if(matches!(device, Device::Hip(_)))),
         ("opencl", describe_gpus(DeviceKind::OpenCl), needed_if(matches!(device, Device::OpenCl(_)))),
         ("driver", crate::commands::icd::describe_driver(), "optional"),
         ("cache", describe_cache(), "warning"),
@@ -49,7 +50,7 @@ pub fn doctor(args: &DoctorArgs) -> Result<()> {
     let libraries: Libraries = Library::ALL.into_iter().filter(is_wanted).collect();
     for library in Library::ALL {
         let is_for_cpu = matches!(library, Library::Blas | Library::Xnnpack);
-        let is_needed = is_wanted(&library) && if is_for_cpu { device == Device::Cpu } else { is_local_cuda };
+        let is_needed = is_wanted(&library) && if is_for_cpu { device == Device::Cpu } else { is_local_cuda || matches!(device, Device::Hip(_)) };
         if is_needed || is_for_cpu {
             findings.push((library.name(), describe_library(library), needed_if(is_needed)));
         }
@@ -77,6 +78,11 @@ pub fn doctor(args: &DoctorArgs) -> Result<()> {
         let passes = suite::run(&device, args.precision, libraries, &args.cases)?;
         failed += passes.iter().filter(|passed| !**passed).count();
         checks += passes.len();
+        // The cases pass without it, on our own kernels.
+        for library in libraries.iter().filter(|&library| kernway_drivers::is_dropped(library)) {
+            terminal::print(format!("{FAILED:8}  {library} did not agree with Kernway's own kernels, and was dropped"))?;
+            (failed, checks) = (failed + 1, checks + 1);
+        }
     }
     ensure!(failed == 0, "{failed} of the {checks} checks failed");
     Ok(())
@@ -86,7 +92,10 @@ fn describe_device(device: &Device) -> Result<String> {
     Ok(summary(&device.info()?))
 }
 
-fn describe_llvm() -> Result<String> {
+fn describe_llvm(kind: DeviceKind) -> Result<String> {
+    if kind == DeviceKind::Hip {
+        kernway_pipeline::check_llvm_for_hip()?;
+    }
     let llvm = kernway_pipeline::llvm().context("compiling for the CPU needs LLVM; running a .kwm module does not")?;
     Ok(format!("{} at {}", llvm.version, llvm.path.display()))
 }

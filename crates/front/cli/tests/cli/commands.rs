@@ -119,7 +119,7 @@ fn wrong_usage_exits_with_2_and_names_the_mistake() {
         ("compile digits.onnx -o m.kwm --precision f8", "\"f8\" is not supported"),
         ("compile digits.onnx -o m.kwm --shape images=1xax16", "\"a\" is not a size"),
         ("compile digits.onnx --emit sass", "\"sass\" is not supported"),
-        ("run digits.onnx --device hip:0", "\"hip:0\" is not supported"),
+        ("run digits.onnx --device tpu:0", "\"tpu:0\" is not supported"),
         ("run digits.onnx --device cuda", "cuda:N"),
         ("compile digits.onnx -o m.kwm --target cuda:sm_70", "75 and up"),
         ("run digits.onnx --threads 0", "--threads"),

@@ -2,14 +2,14 @@
 
 use std::collections::BTreeMap;
 
-use kernway_base::{CpuLevel, GpuLevel, Isa};
+use kernway_base::{CpuLevel, Gfx, GpuLevel, Isa};
 use serde_json::Value;
 
 use super::processors;
-use crate::{Device, Error, ErrorKind, Library, Result, Target};
+use crate::{Device, DeviceKind, Error, ErrorKind, Library, Result, Target};
 
 const CHOICES: &str = "cpu, x86-64, x86-64-v3, x86-64-v4, x86-64-v3-vnni, x86-64-v4-vnni, x86-64-v4-bf16, aarch64, \
-                       cuda:sm_NN (75 and up) or opencl";
+                       cuda:sm_NN (75 and up), hip:gfx90a, hip:gfx942, hip:gfx1100 or opencl";
 const KINDS: &str = "llvm c cuda nvptx opencl rocm metal vulkan webgpu";
 /// These decide what is compiled.
 const HEEDED: &str = "mcpu mattr mtriple target arch libs";
@@ -52,11 +52,9 @@ fn translate(text: &str) -> Result<(Target, Vec<Library>), String> {
     };
     let is_among = |name: &str, names: &str| names.split(' ').any(|known| known == name);
     if !is_among(&kind, KINDS) {
-        let is_planned = text == "wgpu" || text.starts_with("hip:");
-        return Err(if is_planned {
-            no_code_for(text)
-        } else {
-            format!("; use {CHOICES}, or a target string of TVM's")
+        return Err(match text.strip_prefix("hip:") {
+            Some(chip) => no_code_for(chip),
+            None => format!("; use {CHOICES}, or a target string of TVM's"),
         });
     }
     let is_known = |name: &&String| {
@@ -71,17 +69,17 @@ fn translate(text: &str) -> Result<(Target, Vec<Library>), String> {
     let name = match kind.as_str() {
         "llvm" | "c" => cpu_name(&options)?,
         "cuda" | "nvptx" => cuda_name(chip)?,
-        "rocm" => format!("hip:{}", chip.unwrap_or("gfxNNN")),
+        "rocm" => hip_name(chip)?,
         "opencl" => kind,
         _ => "wgpu".into(),
     };
-    let target = own_target(&name).ok_or_else(|| no_code_for(&name))?;
+    let target = own_target(&name).ok_or_else(|| no_code_for(chip.unwrap_or(&name)))?;
     Ok((target, list(&options, "libs").map(library).collect::<Result<_, _>>()?))
 }
 
-fn no_code_for(name: &str) -> String {
-    let instead = "; opencl reaches any GPU that has an OpenCL driver";
-    format!(": it is Kernway's {name}, for which this version makes no code; use {CHOICES}{instead}")
+fn no_code_for(chip: &str) -> String {
+    let known = Gfx::ALL.map(Gfx::name).join(", ");
+    format!(": Kernway makes no code for {chip}; of AMD's GPUs it knows {known}, and opencl or wgpu reaches any other")
 }
 
 fn split_words(text: &str) -> Result<(String, Options), String> {
@@ -180,6 +178,15 @@ fn cuda_name(arch: Option<&str>) -> Result<String, String> {
         Some(capability) => Ok(GpuLevel::Cuda(capability).to_string()),
         None => Err(format!(": {arch:?} is not an architecture; write -arch=sm_90 or the like")),
     }
+}
+
+/// Likewise. Features, as in `gfx90a:xnack-`, change nothing.
+fn hip_name(chip: Option<&str>) -> Result<String, String> {
+    let Some(chip) = chip else {
+        let first = DeviceKind::Hip.devices().ok().and_then(|devices| Some(devices.first()?.targets.first()?.to_string()));
+        return first.ok_or(": it names no processor, and this machine has no HIP device; add -mcpu=gfx90a or the like".into());
+    };
+    Ok(format!("hip:{}", chip.split(':').next().unwrap_or(chip)))
 }
 
 fn library(name: &str) -> Result<Library, String> {

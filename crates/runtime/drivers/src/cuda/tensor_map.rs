@@ -85,7 +85,7 @@ pub fn encode(driver: &Driver, map: &TensorMap, address: u64, symbols: &[i64]) -
         return Err(format!("{} for {:?} over {extents:?}", driver.explain(status), map.access));
     }
     // Drivers up to CUDA 13.1 set a bit that is wrong for arrays under 128 KiB. CUTLASS clears it in the same way.
-    if driver.version <= 13010 && bytes < 128 << 10 {
+    if nvidia.version <= 13010 && bytes < 128 << 10 {
         encoded.0[1] &= !(1 << 21);
     }
     Ok(encoded)

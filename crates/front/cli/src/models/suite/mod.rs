@@ -131,7 +131,7 @@ fn targets(device: &Device, wanted: Option<Precision>, libraries: Libraries) -> 
         targets.retain(|(precision, _)| *precision == wanted);
         ensure!(
             !targets.is_empty(),
-            "precision {wanted} needs the tensor cores of cuda:sm_80 or later (or for bf16, AVX-512 BF16), \
+            "precision {wanted} needs the tensor cores of cuda:sm_80 or later (or for 16 bits, HIP; or for bf16, AVX-512 BF16), \
              which {device} lacks; use f32"
         );
     }
