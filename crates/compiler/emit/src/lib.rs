@@ -86,7 +86,13 @@ pub fn gpu_kernel(kernel: &Kernel, level: GpuLevel, symbols: usize) -> Result<Gp
     if let GpuLevel::Hip(gfx) = level {
         let object = compile_for_amd(kernel, gfx, symbols, llvm::Output::Object)?;
         let image = code_object::link(&object).map_err(|cause| Error::bug(kernel, cause))?;
-        return Ok(GpuKernel { threads: kernel.threads, starts_early: false, tensor_maps: Vec::new(), grid: None, image });
+        return Ok(GpuKernel {
+            threads: kernel.threads,
+            starts_early: false,
+            tensor_maps: Vec::new(),
+            grid: None,
+            image,
+        });
     }
     let source = print_source(kernel, level, symbols)?;
     let image = match level {

@@ -221,7 +221,8 @@ impl Hash for RemoteDevice {
 
 impl DeviceKind {
     /// Every kind that this version has a driver for.
-    pub const ALL: &[DeviceKind] = &[DeviceKind::Cpu, DeviceKind::Cuda, DeviceKind::Hip, DeviceKind::OpenCl, DeviceKind::Wgpu];
+    pub const ALL: &[DeviceKind] =
+        &[DeviceKind::Cpu, DeviceKind::Cuda, DeviceKind::Hip, DeviceKind::OpenCl, DeviceKind::Wgpu];
 
     /// This machine's devices of this kind. It fails, with the remedy, if their driver is missing.
     pub fn devices(self) -> Result<Vec<DeviceInfo>> {

@@ -17,7 +17,10 @@ pub fn list(kind: Kind) -> Result<Vec<Description>> {
         Kind::Cpu => return Ok(vec![describe_cpu()?]),
         Kind::Cuda => (cuda::list()?, DeviceId::Cuda),
         Kind::Hip => {
-            return Ok(hip::list()?.into_iter().map(|(index, info)| describe_gpu(DeviceId::Hip(index), info)).collect());
+            return Ok(hip::list()?
+                .into_iter()
+                .map(|(index, info)| describe_gpu(DeviceId::Hip(index), info))
+                .collect());
         }
         Kind::OpenCl => (opencl::list()?, DeviceId::OpenCl),
         Kind::Wgpu => (wgpu::list()?, DeviceId::Wgpu),

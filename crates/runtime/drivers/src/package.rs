@@ -40,7 +40,11 @@ impl Package {
     }
 
     /// The same, with what else a user can do than to install it.
-    pub fn open_or<T>(&self, otherwise: &str, find: fn(&'static Library) -> Result<T, &'static str>) -> Result<(T, PathBuf), String> {
+    pub fn open_or<T>(
+        &self,
+        otherwise: &str,
+        find: fn(&'static Library) -> Result<T, &'static str>,
+    ) -> Result<(T, PathBuf), String> {
         self.first_of(self.candidates(), find).map_err(|refusal| format!("{refusal}, or {otherwise}"))
     }
 
@@ -66,9 +70,7 @@ impl Package {
             let python = if self.wheel_folders.is_empty() { "" } else { ", Python" };
             tried = format!("\n  none was found through {variable}{toolkit}{python} or the system's libraries");
         }
-        Err(format!(
-            "cannot open {title}{tried}\n  install it ({install}), set {variable} to the library's path"
-        ))
+        Err(format!("cannot open {title}{tried}\n  install it ({install}), set {variable} to the library's path"))
     }
 
     /// Lazy, since asking Python costs a process. A place that the user names is the only one tried.

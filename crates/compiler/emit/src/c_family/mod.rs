@@ -74,7 +74,8 @@ struct Printer<'k> {
 impl Printer<'_> {
     fn check(&self, symbols: usize) -> Result<(), &'static str> {
         let Kernel { body, threads, tensor_maps, variables, .. } = self.kernel;
-        let lacks_symbol = |statement: &Stmt| matches!(statement, Stmt::Let(_, Expr::Symbol(symbol)) if *symbol as usize >= symbols);
+        let lacks_symbol =
+            |statement: &Stmt| matches!(statement, Stmt::Let(_, Expr::Symbol(symbol)) if *symbol as usize >= symbols);
         let updates_pointer = |statement: &Stmt| match statement {
             Stmt::Ptx { updates, .. } => updates.iter().any(|update| variables[update.0 as usize] == Type::Pointer),
             _ => false,
@@ -83,7 +84,9 @@ impl Printer<'_> {
             Err("a kernel without threads cannot be compiled for a GPU")
         } else if !self.dialect.has_ptx && (facts::has_ptx(self.kernel, "") || !tensor_maps.is_empty()) {
             Err("only CUDA has PTX and tensor maps")
-        } else if any_statement(body, &|statement| matches!(statement, Stmt::Let(_, Expr::Swap { .. } | Expr::Matrix { .. }))) {
+        } else if any_statement(body, &|statement| {
+            matches!(statement, Stmt::Let(_, Expr::Swap { .. } | Expr::Matrix { .. }))
+        }) {
             Err("the C family has no swaps or matrix instructions but those in PTX")
         } else if any_statement(body, &lacks_symbol) {
             Err("it reads a free dimension that the plan lacks")

@@ -41,7 +41,13 @@ impl Printer<'_> {
         }
     }
 
-    fn load_lanes(&mut self, pointer: Value, mask: Value, ty: Type, index: impl Fn(&mut Self, usize) -> String) -> String {
+    fn load_lanes(
+        &mut self,
+        pointer: Value,
+        mask: Value,
+        ty: Type,
+        index: impl Fn(&mut Self, usize) -> String,
+    ) -> String {
         let (name, element) = (type_name(ty), element_name(ty.dtype()));
         (0..ty.lanes()).fold("poison".into(), |vector, lane| {
             let (condition, index) = (self.lane_of(mask, lane), index(self, lane));
@@ -78,7 +84,8 @@ impl Printer<'_> {
 
     /// The typed address of an element of `ty`.
     fn element(&mut self, pointer: Value, index: &str, ty: Type) -> String {
-        let place = self.assign(format!("getelementptr {}, {}, {index}", element_name(ty.dtype()), self.typed(pointer)));
+        let place =
+            self.assign(format!("getelementptr {}, {}, {index}", element_name(ty.dtype()), self.typed(pointer)));
         format!("{} {place}", self.type_of(pointer))
     }
 

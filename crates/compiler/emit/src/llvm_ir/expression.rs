@@ -15,7 +15,9 @@ impl Printer<'_> {
             Expr::Symbol(symbol) => self.argument(self.kernel.buffers + symbol, "i64"),
             Expr::Scratch => "%scratch".into(),
             Expr::Task => "%task".into(),
-            Expr::Thread | Expr::TensorMap(_) | Expr::Swap { .. } | Expr::Matrix { .. } => unreachable!("a valid kernel without threads has none"),
+            Expr::Thread | Expr::TensorMap(_) | Expr::Swap { .. } | Expr::Matrix { .. } => {
+                unreachable!("a valid kernel without threads has none")
+            }
             Expr::Constant(bits) => constant(ty, |_| bits),
             Expr::LaneIndex => self.lane_index(ty),
             Expr::Get(variable) => self.assign(format!("load {name}, ptr %x{}", variable.0)),
@@ -190,7 +192,11 @@ impl Printer<'_> {
         };
         let result = self.assign(format!("{instruction} {}, {}", self.typed(left), self.spelled(right)));
         let is_index = ty.lanes() == 1 && matches!(ty.dtype(), DType::I64 | DType::U64);
-        if is_index && !self.is_amd() && matches!(op, BinaryOp::Div | BinaryOp::Rem) && self.spelled(right).starts_with('%') {
+        if is_index
+            && !self.is_amd()
+            && matches!(op, BinaryOp::Div | BinaryOp::Rem)
+            && self.spelled(right).starts_with('%')
+        {
             // Otherwise LLVM's loop strength reduction repeats the division inside the loops that use its result.
             return self.hide("i64", &result);
         }

@@ -140,7 +140,11 @@ impl<'k> Printer<'k> {
     fn as_stored(&mut self, value: Value) -> String {
         let (ty, typed) = (self.kernel.type_of(value), self.typed(value));
         let stored = type_name(memory_type(ty));
-        if ty.dtype() == DType::Bool { format!("{stored} {}", self.assign(format!("zext {typed} to {stored}"))) } else { typed }
+        if ty.dtype() == DType::Bool {
+            format!("{stored} {}", self.assign(format!("zext {typed} to {stored}")))
+        } else {
+            typed
+        }
     }
 
     /// Calls and declares an intrinsic. Each argument is a type, a space and a value.

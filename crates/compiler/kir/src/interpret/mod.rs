@@ -114,7 +114,8 @@ impl<'a> Thread<'a> {
                 Stmt::Ptx { .. } => return Err(located(ONLY_NVIDIA.into())),
                 Stmt::For { index, start, end, step, ref body } => {
                     let [start, end] = [start, end].map(|bound| self.lane(bound, 0).cast_signed());
-                    self.frames.push(Frame { rest: &[], repeat: Some((index, body, (start..end).step_by(step as usize))) });
+                    self.frames
+                        .push(Frame { rest: &[], repeat: Some((index, body, (start..end).step_by(step as usize))) });
                 }
                 Stmt::If { condition, ref then, ref otherwise } => {
                     let rest = if self.is_on(Some(condition), 0) { then } else { otherwise };

@@ -54,7 +54,13 @@ fn common_stop<'a>(stops: &[Option<&'a Stmt>], any: &Thread) -> Result<Option<&'
 
 /// The layouts are those that AMD's Matrix Instruction Calculator gives for `v_mfma_f32_16x16x16_f16` and
 /// `v_wmma_f32_16x16x16_f16`, whose A is the transpose of our first factor.
-fn multiply(threads: &mut [Thread], op: MatrixOp, result: Value, sum: Value, factors: [Value; 2]) -> Result<(), String> {
+fn multiply(
+    threads: &mut [Thread],
+    op: MatrixOp,
+    result: Value,
+    sum: Value,
+    factors: [Value; 2],
+) -> Result<(), String> {
     let differs = |column: usize, factor: Value| {
         threads[column].values.get(factor.0) != threads[EXTENT + column].values.get(factor.0)
     };

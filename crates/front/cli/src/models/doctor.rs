@@ -50,7 +50,8 @@ pub fn doctor(args: &DoctorArgs) -> Result<()> {
     let libraries: Libraries = Library::ALL.into_iter().filter(is_wanted).collect();
     for library in Library::ALL {
         let is_for_cpu = matches!(library, Library::Blas | Library::Xnnpack);
-        let is_needed = is_wanted(&library) && if is_for_cpu { device == Device::Cpu } else { is_local_cuda || matches!(device, Device::Hip(_)) };
+        let is_needed = is_wanted(&library)
+            && if is_for_cpu { device == Device::Cpu } else { is_local_cuda || matches!(device, Device::Hip(_)) };
         if is_needed || is_for_cpu {
             findings.push((library.name(), describe_library(library), needed_if(is_needed)));
         }
@@ -80,7 +81,9 @@ pub fn doctor(args: &DoctorArgs) -> Result<()> {
         checks += passes.len();
         // The cases pass without it, on our own kernels.
         for library in libraries.iter().filter(|&library| kernway_drivers::is_dropped(library)) {
-            terminal::print(format!("{FAILED:8}  {library} did not agree with Kernway's own kernels, and was dropped"))?;
+            terminal::print(format!(
+                "{FAILED:8}  {library} did not agree with Kernway's own kernels, and was dropped"
+            ))?;
             (failed, checks) = (failed + 1, checks + 1);
         }
     }

@@ -37,6 +37,8 @@ fn target_strings_name_our_targets() {
         ("nvidia/nvidia-h100", "cuda:sm_90"),
         ("nvidia/nvidia-a100", "cuda:sm_80"),
         ("nvidia/nvidia-a10g", "cuda:sm_86"),
+        ("rocm -mcpu=gfx90a", "hip:gfx90a"),
+        ("rocm -mcpu=gfx942:xnack- -mtriple=amdgcn-amd-amdhsa-hcc -thread_warp_size=64", "hip:gfx942"),
         ("opencl -device=mali", "opencl"),
         (r#"{"kind": "llvm", "tag": "", "keys": ["cpu"], "mcpu": "haswell", "mattr": ["+avx2"]}"#, "x86-64-v3"),
         (r#"{"kind":"cuda","thread_warp_size":32,"l2_cache_size_bytes":52428800,"arch":"sm_90a"}"#, "cuda:sm_90"),
@@ -46,6 +48,7 @@ fn target_strings_name_our_targets() {
         assert_eq!(theirs.parse::<Target>().unwrap().to_string(), ours, "{theirs}");
     }
     assert_eq!(parse_target("cuda -arch=sm_90 -libs=cudnn,cublas").unwrap().1, [Library::Cudnn, Library::Cublas]);
+    assert_eq!(parse_target("rocm -mcpu=gfx90a -libs=miopen,rocblas").unwrap().1, [Library::Miopen, Library::Rocblas]);
     assert!("llvm -libs=cblas".parse::<Target>().is_err(), "a library must not be dropped silently");
 }
 
@@ -63,14 +66,14 @@ fn a_target_string_compiles_as_our_name_does() {
 fn targets_that_this_version_lacks_are_refused_by_our_name() {
     let sandbox = Sandbox::new();
     let refusals = [
-        ("rocm -mcpu=gfx90a", "hip:gfx90a"),
+        ("rocm -mcpu=gfx906", "no code for gfx906"),
         ("metal", "wgpu"),
         ("vulkan -from_device=0", "wgpu"),
         ("llvm -mtriple=aarch64-pc-windows-msvc", "name a Linux triple"),
         ("llvm -mtriple=riscv64-unknown-linux-gnu", "riscv64"),
         ("llvm -mcpu=z80", "-mcpu=z80"),
         ("llvm -mcup=haswell", "-mcup"),
-        ("llvm -libs=miopen", "miopen"),
+        ("llvm -libs=thrust", "thrust"),
         ("nvidia/nvidia-v100", "sm_75 or later"),
         ("{\"kind\": ", "JSON"),
     ];

@@ -183,8 +183,10 @@ fn cuda_name(arch: Option<&str>) -> Result<String, String> {
 /// Likewise. Features, as in `gfx90a:xnack-`, change nothing.
 fn hip_name(chip: Option<&str>) -> Result<String, String> {
     let Some(chip) = chip else {
-        let first = DeviceKind::Hip.devices().ok().and_then(|devices| Some(devices.first()?.targets.first()?.to_string()));
-        return first.ok_or(": it names no processor, and this machine has no HIP device; add -mcpu=gfx90a or the like".into());
+        let first =
+            DeviceKind::Hip.devices().ok().and_then(|devices| Some(devices.first()?.targets.first()?.to_string()));
+        return first
+            .ok_or(": it names no processor, and this machine has no HIP device; add -mcpu=gfx90a or the like".into());
     };
     Ok(format!("hip:{}", chip.split(':').next().unwrap_or(chip)))
 }

@@ -82,6 +82,7 @@ fn warm_up_if_idle(control: &Control, platform_filter: Option<String>) -> Option
     let load_drivers = move || {
         // A missing driver is reported to the client that asks for it.
         let _ = kernway_drivers::cuda::list();
+        let _ = kernway_drivers::list(kernway_device::Kind::Hip);
         let _ = kernway_drivers::opencl::list();
         if let Some(filter) = &platform_filter {
             opencl::check_platform_filter(filter);

@@ -35,7 +35,8 @@ impl Context {
 
     /// Makes this the thread's context for a while. The caller's own comes back afterwards.
     pub fn enter(&self) -> Result<Current<'_>> {
-        let before = self.driver.maker.enter(self.handle).map_err(|status| self.driver.failure("use the GPU", status))?;
+        let before =
+            self.driver.maker.enter(self.handle).map_err(|status| self.driver.failure("use the GPU", status))?;
         Ok(Current { context: self, before, on_this_thread: PhantomData })
     }
 

@@ -40,7 +40,9 @@ pub enum Routine {
 
 impl Routine {
     pub fn name(&self) -> &str {
-        let (Routine::Kernel(Kernel { name, .. }) | Routine::Library { name, .. } | Routine::Checked { own: Kernel { name, .. }, .. }) = self;
+        let (Routine::Kernel(Kernel { name, .. })
+        | Routine::Library { name, .. }
+        | Routine::Checked { own: Kernel { name, .. }, .. }) = self;
         name
     }
 }
@@ -77,7 +79,9 @@ impl CudaExecutable {
             };
             let kernel = Kernel::find(context, module, &symbol, kernel)?;
             kernels.push(match checked_call(image.code, entry) {
-                Some(checked) => find_library(checked.call.library).map(|_| Routine::Checked { own: kernel, checked })?,
+                Some(checked) => {
+                    find_library(checked.call.library).map(|_| Routine::Checked { own: kernel, checked })?
+                }
                 None => Routine::Kernel(kernel),
             });
         }
@@ -155,7 +159,11 @@ impl Kernel {
             // Raised once and for all, because queues on other threads share the function. A launch takes only its own size.
             // SAFETY: the function is loaded.
             driver.check("allow a kernel more shared memory", unsafe {
-                (nvidia.api.cuFuncSetAttribute)(function, FUNCTION_MAX_DYNAMIC_SHARED_SIZE_BYTES, max_shared_bytes as i32)
+                (nvidia.api.cuFuncSetAttribute)(
+                    function,
+                    FUNCTION_MAX_DYNAMIC_SHARED_SIZE_BYTES,
+                    max_shared_bytes as i32,
+                )
             })?;
         }
 

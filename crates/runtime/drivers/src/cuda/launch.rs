@@ -17,8 +17,8 @@ use super::nvidia::EncodedMap;
 use super::stamps::STAMP_BYTES;
 use super::tensor_map::encode;
 use crate::gpu::check_limit;
-use crate::gpu::layout::{Call, Layout, NO_SUCH_BUFFER, Word};
 use crate::gpu::fault::fault;
+use crate::gpu::layout::{Call, Layout, NO_SUCH_BUFFER, Word};
 use crate::gpu::library::Handle;
 use crate::gpu::trial::{Side, own_launch, trust_library};
 
@@ -63,7 +63,9 @@ impl Launch {
         let buffers = call.words.iter().take_while(|word| !matches!(word, Word::Value(_))).count();
         let symbols: Vec<_> = words[buffers..].iter().map(|word| word.cast_signed()).collect();
         let work = match &loaded.kernels[call.kernel] {
-            Routine::Kernel(kernel) => Work::Grid(Grid::new(&loaded.context, kernel, (call.blocks, call.shared_bytes), words, &symbols)?),
+            Routine::Kernel(kernel) => {
+                Work::Grid(Grid::new(&loaded.context, kernel, (call.blocks, call.shared_bytes), words, &symbols)?)
+            }
             Routine::Library { name, call } => {
                 Work::Library(libraries.plan(name, call, &words[..buffers], &symbols)?)
             }
@@ -142,7 +144,13 @@ impl Pair<'_> {
 
 impl Grid {
     /// `words` are the buffers' addresses, and then `symbols`.
-    fn new(context: &Context, kernel: &Kernel, (tasks, shared_bytes): (u32, usize), words: Vec<u64>, symbols: &[i64]) -> Result<Grid> {
+    fn new(
+        context: &Context,
+        kernel: &Kernel,
+        (tasks, shared_bytes): (u32, usize),
+        words: Vec<u64>,
+        symbols: &[i64],
+    ) -> Result<Grid> {
         check_limit(&kernel.name, shared_bytes, kernel.max_shared_bytes, "bytes of shared memory", &context.name)?;
         let buffers = words.len() - symbols.len();
         let encode = |map: &TensorMap| {
@@ -162,7 +170,8 @@ impl Grid {
         let parameters: Vec<_> = words.chain(self.maps.iter().map(address_of)).collect();
         let Grid { function, blocks, threads, shared_bytes, .. } = *self;
         let starts_early = may_overlap && self.starts_early;
-        let dispatch = Dispatch { function, blocks, threads, shared_bytes, stream, parameters: &parameters, starts_early };
+        let dispatch =
+            Dispatch { function, blocks, threads, shared_bytes, stream, parameters: &parameters, starts_early };
         // SAFETY: the kernel is trusted to take these parameters and to stay within its buffers.
         match unsafe { driver.maker.launch(&dispatch) } {
             api::SUCCESS => Ok(()),

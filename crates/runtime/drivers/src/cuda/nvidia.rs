@@ -137,7 +137,9 @@ impl Maker for Nvidia {
     }
 
     fn level(&self, _: i32, _: &str, attribute: &dyn Fn(i32) -> Result<u32>) -> Result<GpuLevel> {
-        Ok(GpuLevel::Cuda(attribute(DEVICE_COMPUTE_CAPABILITY_MAJOR)? * 10 + attribute(DEVICE_COMPUTE_CAPABILITY_MINOR)?))
+        Ok(GpuLevel::Cuda(
+            attribute(DEVICE_COMPUTE_CAPABILITY_MAJOR)? * 10 + attribute(DEVICE_COMPUTE_CAPABILITY_MINOR)?,
+        ))
     }
 
     /// The primary context, which other CUDA libraries in the process share.

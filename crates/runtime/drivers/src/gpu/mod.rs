@@ -30,9 +30,7 @@ pub(crate) fn decode(code: &[u8], entry: &EntryPoint<'_>) -> Result<(GpuKernel, 
         GpuRecord::Library(_) => None,
     });
     match (kernel, CString::new(entry.name)) {
-        (Some(kernel), Ok(name)) if kernel.threads > 0 && !kernel.image.is_empty() => {
-            Ok((kernel, name))
-        }
+        (Some(kernel), Ok(name)) if kernel.threads > 0 && !kernel.image.is_empty() => Ok((kernel, name)),
         _ => Err(Error::Refused(format!("kernel {:?} is damaged; compile the model again", entry.name))),
     }
 }

@@ -105,7 +105,9 @@ impl Miopen {
             let (extents, strides) = (site.sizes([n, c, h, w])?, site.sizes([&(h * w * c), &1.into(), &(w * c), c])?);
             let tensor = new(api.miopenCreateTensorDescriptor, api.miopenDestroyTensorDescriptor)?;
             // SAFETY: the descriptor is alive, and both lists have four entries.
-            check(unsafe { (api.miopenSetTensorDescriptor)(tensor.handle, data, 4, extents.as_ptr(), strides.as_ptr()) })?;
+            check(unsafe {
+                (api.miopenSetTensorDescriptor)(tensor.handle, data, 4, extents.as_ptr(), strides.as_ptr())
+            })?;
             Ok::<_, Error>(tensor)
         };
 
@@ -131,7 +133,8 @@ impl Miopen {
         self.check(unsafe {
             rank(handle, filter, image, window, result, MOST_SOLUTIONS, &mut found, solutions.as_mut_ptr())
         })?;
-        let exact = solutions.into_iter().take(found).find(|solution| !INEXACT_ALGORITHMS.contains(&solution.algorithm));
+        let exact =
+            solutions.into_iter().take(found).find(|solution| !INEXACT_ALGORITHMS.contains(&solution.algorithm));
         exact.ok_or("MIOpen has no exact solution for it".into())
     }
 }
@@ -144,7 +147,9 @@ impl Vendor for Miopen {
     fn connect(&self, context: &Arc<Context>, stream: Handle) -> Result<Owned> {
         // SAFETY: it writes one handle, and the stream is alive.
         let make = |handle: &mut Handle| unsafe { (self.api.miopenCreateWithStream)(handle, stream) };
-        create(context, self.api.miopenDestroy, make, |status| cannot_start(PACKAGE.title, context, &self.explain(status)))
+        create(context, self.api.miopenDestroy, make, |status| {
+            cannot_start(PACKAGE.title, context, &self.explain(status))
+        })
     }
 
     fn plan(&'static self, call: &LibraryCall, mut site: Site<'_>) -> Result<Plan> {

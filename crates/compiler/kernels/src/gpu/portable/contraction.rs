@@ -171,8 +171,7 @@ impl<'b> Product<'_, 'b> {
     fn write_tiled(&self, b: &'b Builder, gpu: &Gpu) -> Written {
         let tiles = |tiling: Tiling| [self.rows.div_ceil(tiling.extent(0)), self.columns.div_ceil(tiling.extent(1))];
         let blocks = |tiling: Tiling| tiles(tiling).iter().fold(self.batches.clone(), |all, count| all * count);
-        let tilings =
-            REGISTER_TILES.into_iter().map(|each| Tiling::new(gpu, self.dtype, each).tuned(gpu, self.knobs));
+        let tilings = REGISTER_TILES.into_iter().map(|each| Tiling::new(gpu, self.dtype, each).tuned(gpu, self.knobs));
         let tiling = Tiling::cheapest(gpu, self.knobs, tilings, Tiling::scratch_bytes, blocks);
 
         let [row_tiles, column_tiles] = tiles(tiling);

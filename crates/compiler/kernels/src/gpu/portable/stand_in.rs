@@ -62,8 +62,8 @@ fn conv(b: &Builder, gpu: &Gpu, buffers: Buffers, convolution: &Convolution) -> 
         left: &|group, row, step, lanes, guard| {
             let ((rest, x), (tap, channel)) = (div_rem(row, &result[2]), div_rem(step, inputs));
             let ((number, y), (tap_y, tap_x)) = (div_rem(rest, &result[1]), div_rem(tap, &weights[2]));
-            let [y, x] =
-                [0, 1].map(|side| [y, x][side] * strides[side] + [tap_y, tap_x][side] * dilations[side] - padding[side]);
+            let [y, x] = [0, 1]
+                .map(|side| [y, x][side] * strides[side] + [tap_y, tap_x][side] * dilations[side] - padding[side]);
             let element = ((number * &image[1] + y) * &image[2] + x) * &image[3] + group * inputs + channel;
             buffers.load(LEFT, element, lanes.width, guard & y.within(&image[1]) & x.within(&image[2]))
         },

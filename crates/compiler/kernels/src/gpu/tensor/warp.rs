@@ -79,7 +79,8 @@ pub(super) fn write(b: &Builder, gpu: &Gpu, problem: &Problem) -> Written {
     let fill = |position, step| {
         b.when(b.index(&steps).greater(step), || {
             let stage = stage(position);
-            copier.for_each_piece(step, |piece, from, exists| copy_piece(copier.destination(stage, piece), from, exists));
+            copier
+                .for_each_piece(step, |piece, from, exists| copy_piece(copier.destination(stage, piece), from, exists));
         });
         commit_copies(b);
     };

@@ -127,7 +127,8 @@ struct Wavefront<'b> {
 impl<'b> Wavefront<'b> {
     fn new(b: &'b Builder, tiling: Tiling, piece: Type) -> Wavefront<'b> {
         let (wave, lane) = div_rem(b.thread(), tiling.op.threads());
-        let ((down, across), (part, line)) = (div_rem(wave, tiling.columns / tiling.wave_columns()), div_rem(lane, EXTENT));
+        let ((down, across), (part, line)) =
+            (div_rem(wave, tiling.columns / tiling.wave_columns()), div_rem(lane, EXTENT));
         let zero = b.bits(Type::vector(F32, tiling.op.sum_lanes()), 0);
         let row = |_| (0..tiling.wave_columns() / EXTENT).map(|_| b.cell(zero)).collect();
         let (first_row, first_column) = (down * tiling.wave_rows, across * tiling.wave_columns());
