@@ -47,6 +47,17 @@ def cases() -> Iterator[Case]:
         [{"x": floats(2, 5, 3), "size": ints(2), "sizes": ints([1, 0, 4])}],
         refused=[({"x": floats(2, 5, 3), "size": ints(2), "sizes": ints([1, 3])}, "cannot be split")],
     )
+    yield Case(
+        "a part of a split into ones as a size",
+        """(int64[n] counts, int64 at) => (y) {
+            length = Shape(counts)
+            ones = ConstantOfShape<value = int64[1] {1}>(length)
+            parts = SplitToSequence(counts, ones)
+            count = SequenceAt(parts, at)
+            y = ConstantOfShape(count)
+        }""",
+        [{"counts": ints([2, 5, 3]), "at": ints(1)}, {"counts": ints([4]), "at": ints(0)}],
+    )
     for fixed in [False, True]:
         yield Case(
             "a map over a sequence" + (" of fixed shapes" if fixed else ""),

@@ -33,12 +33,23 @@ FUNCTIONS = [
 
 def cases() -> Iterator[Case]:
     yield from old_forms()
+    yield from retired()
     yield from functions()
     values = numpy_helper.from_array(weights(3))
     for places in [[1, 2, 5], [[0, 1], [1, 0], [1, 2]]]:
         sparse = helper.make_sparse_tensor(values, numpy_helper.from_array(np.array(places)), [2, 3])
         added = Op("Add", Input("n", 2, 3), Op("Constant", sparse_value=sparse))
         yield Case(added, title=f"a sparse Constant at {places}")
+
+
+def retired() -> Iterator[Case]:
+    for name in ["Affine", "ParametricSoftplus", "ScaledTanh"]:
+        yield Case(Op(name, IMAGE, alpha=1.5, beta=0.75), 9)
+    yield Case(Op("Scale", IMAGE, scale=2.5), 9)
+    yield Case(Op("ImageScaler", IMAGE, scale=0.5, bias=[1.0, -2.0]), 9)
+    yield Case(Op("Crop", Input("n", 2, 6, 7), border=[1, 2, 3, 0]), 9)
+    yield Case(Op("Crop", Input("n", 2, 6, 7), border=[2, 1, 0, 0], scale=[3, 4]), 9)
+    yield Case(Op("DynamicSlice", IMAGE, np.array([1]), np.array([1000]), np.array([2])), 9)
 
 
 def old_forms() -> Iterator[Case]:

@@ -28,6 +28,7 @@ mod recurrent;
 mod reduce;
 mod regions;
 mod resize;
+mod retired;
 mod sampler;
 mod scatter;
 mod selection;
@@ -90,6 +91,7 @@ pub static FAMILIES: &[Family] = &[
     standard("Control flow", loops::OPERATORS),
     standard("Sizes that depend on data", selection::OPERATORS),
     standard("Sequences and optionals", sequence::OPERATORS),
+    standard("Retired", retired::OPERATORS),
     standard("Quantisation", quantized::OPERATORS),
     Family { title: "Quantisation", domain: "com.microsoft", operators: quantized::MICROSOFT_OPERATORS },
     microsoft::family(microsoft::attention::OPERATORS),

@@ -1,7 +1,7 @@
 //! Sequences and optionals. Those whose structure is known are lists of nodes, and only the others reach the script.
 
 use kernway_base::{DType, Dim, Tensor};
-use kernway_graph::{NodeId, Result};
+use kernway_graph::{Graph, NodeId, Op, Result};
 use kernway_module::flow::{Form, Function, Property};
 
 use super::generate::require_extent;
@@ -143,7 +143,10 @@ fn split(walk: &mut Walk, site: &Site) -> Step<Vec<Value>> {
     }
     let Some(lengths) = known_lengths(walk, &shape[axis], given)? else {
         let mut extents: Vec<_> = shape.into_iter().map(Some).collect();
-        extents.splice(axis..=axis, keeps_axis.then(|| given.is_none().then(|| 1.into())));
+        extents.splice(
+            axis..=axis,
+            keeps_axis.then(|| given.map_or(Some(1.into()), |it| same_length(&walk.host.graph, it))),
+        );
         let inputs = [input].into_iter().chain(given).map(|tensor| walk.host.hold(tensor)).collect();
         let [parts] = walk.host.call(Function::Split { axis: axis as u32, keeps_axis }, inputs);
         return Ok(vec![Value::Held(parts, Kind::tensor(dtype, extents).with_form(SEQUENCE))]);
@@ -158,6 +161,13 @@ fn split(walk: &mut Walk, site: &Site) -> Step<Vec<Value>> {
         start = start + length;
     }
     Ok(vec![Value::List(dtype, parts)])
+}
+
+/// The length of every part, if a list repeats one number, as PyTorch writes for `repeat_interleave`.
+fn same_length(graph: &Graph, list: NodeId) -> Option<Dim> {
+    let is_repeated = matches!(graph[list].op, Op::Expand(_));
+    let lengths = is_repeated.then(|| known_dims(graph, graph[list].inputs[0]))??;
+    lengths.into_iter().next().filter(|length| length.as_usize().is_some())
 }
 
 /// The lengths of the parts, if their number is known and small.
