@@ -9,6 +9,7 @@ mod fuzz;
 mod install_check;
 mod macos;
 mod opencl;
+mod package;
 mod peak;
 mod piglit;
 mod python;
@@ -40,7 +41,9 @@ usage: cargo xtask TASK
   arm check MODEL..  check the templates, and these models, on both under qemu-aarch64 (slow)
   macos [ARGS]     cargo check for aarch64-apple-darwin, from Linux
   peak THREADS     measure this machine's f32 multiply-add peak, in GFLOP/s
-  install-check    install the last commit with cargo install, and run a model outside the checkout (slow)";
+  install --prefix DIR  build, and install the commands, libraries, manual and systemd unit; see docs/install.md
+  package [wheel|deb]   build both packages, or one, into target/packages
+  install-check [..]    build for release, and try the wheel, pip, the .deb, the README and cargo install (slow)";
 
 fn main() -> ExitCode {
     let arguments: Vec<_> = std::env::args().skip(1).collect();
@@ -59,7 +62,9 @@ fn main() -> ExitCode {
         ["arm", "build"] => arm::build("release").map(|folder| println!("{}", folder.display())),
         ["macos", rest @ ..] => macos::check(rest),
         ["peak", threads] => peak::print(threads),
-        ["install-check"] => install_check::check(),
+        ["install", rest @ ..] => package::install(rest),
+        ["package", rest @ ..] => package::package(rest),
+        ["install-check", rest @ ..] => install_check::check(rest),
         _ => {
             eprintln!("{USAGE}");
             return ExitCode::from(2);

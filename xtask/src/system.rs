@@ -7,6 +7,7 @@ use crate::shell::{apt_install, is_root, succeeds};
 /// Each package, with a file that shows it to be installed.
 const PACKAGES: &[(&str, &str)] = &[
     ("clinfo", "/usr/bin/clinfo"),
+    ("dpkg-dev", "/usr/bin/dpkg-shlibdeps"),
     ("g++", "/usr/bin/g++"),
     ("g++-aarch64-linux-gnu", "/usr/bin/aarch64-linux-gnu-g++"),
     ("g++-arm-linux-gnueabihf", "/usr/bin/arm-linux-gnueabihf-g++"),

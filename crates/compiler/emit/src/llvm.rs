@@ -1,6 +1,7 @@
 //! LLVM's C API, opened at run time.
 #![allow(unsafe_code)]
 
+use std::error::Error as _;
 use std::ffi::{CStr, CString, c_char, c_int, c_uint, c_void};
 use std::path::{Path, PathBuf};
 use std::ptr::null_mut;
@@ -104,10 +105,7 @@ impl Llvm {
         for path in locate::llvm_candidates() {
             match Llvm::open(&path) {
                 Ok(llvm) => return Ok(llvm),
-                Err(cause) if path.components().count() > 1 => {
-                    let detail = std::error::Error::source(&cause).map_or(cause.to_string(), ToString::to_string);
-                    tried.push(format!("tried {}: {detail}", path.display()));
-                }
+                Err(cause) if path.components().count() > 1 => tried.push(format!("tried {}: {cause}", path.display())),
                 Err(_) => {}
             }
         }
@@ -119,10 +117,13 @@ impl Llvm {
         Err(Error::NoLlvm { tried })
     }
 
-    fn open(path: &Path) -> Result<Llvm, libloading::Error> {
+    fn open(path: &Path) -> Result<Llvm, String> {
+        let describe = |error: libloading::Error| error.source().map_or(error.to_string(), ToString::to_string);
         // SAFETY: the path is LLVM by its name or by the user's word, and LLVM's initialisers have no preconditions.
-        let library = unsafe { Library::new(path) }?;
-        let api = Api::find(&library)?;
+        let library = unsafe { Library::new(path) }.map_err(describe)?;
+        let api = Api::find(&library).map_err(describe)?;
+        // SAFETY: it is only looked for. It came with the opaque pointers that our IR uses.
+        unsafe { library.get::<*const c_void>("LLVMPointerTypeIsOpaque") }.map_err(|_| "it is older than LLVM 15")?;
         // SAFETY: these take no arguments, or three integers to fill; `get` runs them on one thread.
         let version = unsafe {
             // A build of LLVM may lack a target, which then fails only the compiles for it.
