@@ -110,7 +110,9 @@ def _record(contents: dict[str, bytes], own_name: str) -> bytes:
         digest = base64.urlsafe_b64encode(hashlib.sha256(data).digest()).rstrip(b"=").decode()
         return f"{name},sha256={digest},{len(data)}\n"
 
-    return ("".join(line(name, data) for name, data in contents.items() if name != own_name) + f"{own_name},,\n").encode()
+    return (
+        "".join(line(name, data) for name, data in contents.items() if name != own_name) + f"{own_name},,\n"
+    ).encode()
 
 
 def _write(path: Path, contents: dict[str, bytes], executable: set[str], compress: bool) -> None:
