@@ -33,7 +33,7 @@ __all__ = [
     "prepare_metadata_for_build_wheel",
 ]
 
-Settings = Mapping[str, str] | None
+Settings = Mapping[str, str | list[str]] | None
 
 CRATES = ["kernway-cli", "kernway-icd", "kernway-python"]
 COMMANDS = ["kernway", "kernway-run"]
@@ -49,7 +49,8 @@ def prepare_metadata_for_build_wheel(metadata_directory: str, config_settings: S
 
 
 def build_wheel(wheel_directory: str, config_settings: Settings = None, metadata_directory: str | None = None) -> str:
-    settings = config_settings or {}
+    # One that is given twice comes as a list.
+    settings = {name: value if isinstance(value, str) else value[-1] for name, value in (config_settings or {}).items()}
     with tempfile.TemporaryDirectory() as scratch:
         info = Path(metadata_directory or Path(scratch, prepare_metadata_for_build_wheel(scratch)))
         files = {f"{info.name}/{path.relative_to(info)}": path.read_bytes() for path in _files_under(info)}

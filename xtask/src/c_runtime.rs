@@ -23,9 +23,14 @@ pub fn compile() -> Command {
 
 /// `built` holds the folders of cargo's profiles. `tools` starts the names of the target's binutils.
 pub fn install(built: &Path, prefix: &Path, tools: &str) -> Result<()> {
-    run(Command::new(root().join("crates/front/capi/install.sh")).arg(built.join(PROFILE)).arg(prefix).arg(tools))?;
+    lay_out(&built.join(PROFILE), prefix, tools)?;
     let bytes = prefix.join("lib/libkernway_runtime.so").metadata()?.len();
     ensure!(bytes < MOST_BYTES, "the small runtime has grown to {bytes} bytes, and must stay under {MOST_BYTES}");
     eprintln!("libkernway_runtime.so has {bytes} bytes");
     Ok(())
+}
+
+/// From the folder of any profile, whatever the size.
+pub fn lay_out(libraries: &Path, prefix: &Path, tools: &str) -> Result<()> {
+    run(Command::new(root().join("crates/front/capi/install.sh")).arg(libraries).arg(prefix).arg(tools))
 }

@@ -26,7 +26,8 @@ impl Options {
         let mut options = Options { profile: "release".into(), builds: true, place: None };
         let mut rest = arguments.iter().copied();
         while let Some(argument) = rest.next() {
-            let (name, attached) = argument.split_once('=').map_or((argument, None), |(name, value)| (name, Some(value)));
+            let (name, attached) =
+                argument.split_once('=').map_or((argument, None), |(name, value)| (name, Some(value)));
             let mut value = || {
                 let value = attached.or_else(|| rest.next()).filter(|value| !value.is_empty());
                 value.with_context(|| format!("{name} needs a value"))
@@ -35,7 +36,9 @@ impl Options {
                 "--profile" => options.profile = value()?.into(),
                 "--no-build" => options.builds = false,
                 _ if name == place_option => options.place = Some(path::absolute(value()?)?.components().collect()),
-                _ => bail!("unknown argument {argument}; the options are {place_option} DIR, --profile P and --no-build"),
+                _ => {
+                    bail!("unknown argument {argument}; the options are {place_option} DIR, --profile P and --no-build")
+                }
             }
         }
         Ok(options)
@@ -65,7 +68,10 @@ pub fn install(arguments: &[&str]) -> Result<()> {
     })?;
     println!("installed under {}", prefix.display());
     if prefix != Path::new("/usr") {
-        eprintln!("to offer the OpenCL driver to all programs, run `{}/bin/kernway icd install` as root", prefix.display());
+        eprintln!(
+            "to offer the OpenCL driver to all programs, run `{}/bin/kernway icd install` as root",
+            prefix.display()
+        );
     }
     Ok(())
 }

@@ -11,5 +11,6 @@ mod readme;
 mod skip;
 mod system;
 mod wheel;
+#[allow(dead_code, reason = "these tests compile no OpenCL program")]
 #[path = "../support/workshop.rs"]
 mod workshop;

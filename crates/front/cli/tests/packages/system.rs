@@ -27,22 +27,20 @@ fn the_deb_installs_offers_a_nodes_device_to_clinfo_and_removes_cleanly() {
     machine.shell("rmdir changes; xtask package deb --out .").succeeds();
     let script = format!(
         r#"{OVERLAY_THE_SYSTEM}
-        clinfo -l > before 2>&1; kernway="$DEBUG/kernway"; "$kernway" devices > devices-before
+        clinfo -l > before 2>&1; "$DEBUG/kernway" devices > devices-before
         dpkg --install kernway_*.deb >&2
         dpkg --verify kernway > damage
         clinfo -l > with-no-node 2>&1
         {RUN_DIGITS}
         if command -v systemd-analyze; then systemd-analyze verify --man=no kernway.service > unit 2>&1; id kernway; fi
 
-        mkfifo announcement; kernway serve --quiet --listen 127.0.0.1:0 > announcement & node=$!
+        mkfifo announcement
+        LD_DEBUG=files LD_DEBUG_OUTPUT="$PWD/loaded" kernway serve --quiet --listen 127.0.0.1:0 > announcement & node=$!
         trap 'kill $node' EXIT
         read -r _ _ address < announcement
         KERNWAY_NODES=$address clinfo -l > with-node
         KERNWAY_NODES=$address kernway devices > devices-with-node
-        for worker in $(grep -ls "^PPid:.$node$" /proc/[0-9]*/status || true); do
-            until grep -q libpocl "${{worker%status}}maps" || [ ! -e "$worker" ]; do sleep 0.1; done
-            cat "${{worker%status}}maps" || true
-        done > in-workers
+        cat loaded.* > in-node
 
         dpkg --remove kernway >&2
         KERNWAY_NODES=$address clinfo -l > after 2>&1
@@ -57,7 +55,7 @@ fn the_deb_installs_offers_a_nodes_device_to_clinfo_and_removes_cleanly() {
     assert_mentions(ours, &["Device #0"]);
     let local = |name| read(name).lines().filter(|line| line.starts_with("opencl:")).count();
     assert_eq!(local("devices-with-node"), local("devices-before"));
-    assert!(read("in-workers").contains("libpocl") && !read("in-workers").contains("libkernway_opencl"));
+    assert!(read("in-node").contains("libOpenCL.so.1") && !read("in-node").contains("libkernway_opencl"));
     assert_eq!([read("damage"), read("left")], ["", ""]);
     assert!(!std::fs::read_to_string(machine.0.path("unit")).unwrap_or_default().contains("kernway"));
 }
