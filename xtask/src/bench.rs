@@ -9,18 +9,12 @@ use crate::python;
 use crate::shell::{cargo, root, run, target_folder};
 
 pub fn bench(arguments: &[&str]) -> Result<()> {
-    let folder = std::env::var_os("KERNWAY_BENCH_DIR").map_or_else(|| target_folder().join("bench"), PathBuf::from);
-    let python = install_peers(&folder.join("env"))?;
-    let models = folder.join("models");
+    let (python, models) = peers_and_models()?;
     let script = |name: &str| {
         let mut command = Command::new(&python);
         command.arg("-B").arg(root().join("bench").join(name));
         command
     };
-    // The exporter writes this file last.
-    if !models.join("distilbert.npz").exists() {
-        run(script("export_models.py").arg(&models))?;
-    }
     if arguments.contains(&"further") && !models.join("lraspp.npz").exists() {
         run(script("export_further.py").arg(&models))?;
     }
@@ -33,6 +27,17 @@ pub fn bench(arguments: &[&str]) -> Result<()> {
         return run(script("generation.py").arg(kernway).args(rest));
     }
     run(script("measure.py").arg(kernway).arg(std::env::current_exe()?).arg(models).args(arguments))
+}
+
+/// The interpreter that has the peers, and the folder of the six models.
+pub fn peers_and_models() -> Result<(PathBuf, PathBuf)> {
+    let folder = std::env::var_os("KERNWAY_BENCH_DIR").map_or_else(|| target_folder().join("bench"), PathBuf::from);
+    let (python, models) = (install_peers(&folder.join("env"))?, folder.join("models"));
+    // The exporter writes this file last.
+    if !models.join("distilbert.npz").exists() {
+        run(Command::new(&python).arg("-B").arg(root().join("bench/export_models.py")).arg(&models))?;
+    }
+    Ok((python, models))
 }
 
 fn install_peers(environment: &Path) -> Result<PathBuf> {

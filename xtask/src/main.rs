@@ -13,6 +13,7 @@ mod package;
 mod peak;
 mod piglit;
 mod python;
+mod rocm;
 mod shell;
 mod system;
 
@@ -40,6 +41,7 @@ usage: cargo xtask TASK
   arm build        cross-build the node and the small runtime for 64-bit Arm Linux
   arm check MODEL..  check the templates, and these models, on both under qemu-aarch64 (slow)
   macos [ARGS]     cargo check for aarch64-apple-darwin, from Linux
+  rocm [--include DIR] [MODEL..]  check AMD code for the six models, or these, and run it on a mock of ROCm (slow)
   peak THREADS     measure this machine's f32 multiply-add peak, in GFLOP/s
   install --prefix DIR  build, and install the commands, libraries, manual and systemd unit; see docs/install.md
   package [wheel|deb]   build both packages, or one, into target/packages
@@ -61,6 +63,7 @@ fn main() -> ExitCode {
         ["arm", "check", models @ ..] => arm::check(models),
         ["arm", "build"] => arm::build("release").map(|folder| println!("{}", folder.display())),
         ["macos", rest @ ..] => macos::check(rest),
+        ["rocm", rest @ ..] => rocm::check(rest),
         ["peak", threads] => peak::print(threads),
         ["install", rest @ ..] => package::install(rest),
         ["package", rest @ ..] => package::package(rest),
@@ -82,6 +85,7 @@ fn main() -> ExitCode {
 fn setup() -> Result<()> {
     let python = python::test_environment()?;
     system::install();
+    rocm::unpack_headers();
     opencl::test_variables();
     python::hls_headers(&python)?;
     println!("{}", python.display());
@@ -91,6 +95,7 @@ fn setup() -> Result<()> {
 fn test(arguments: &[&str]) -> Result<()> {
     let python = python::test_environment()?;
     system::install();
+    rocm::unpack_headers();
     // The test harness has no way to skip at run time, so a test that cannot run appends its reason to this file.
     let skipped = shell::target_folder().join("skipped-tests.txt");
     std::fs::write(&skipped, "")?;

@@ -16,6 +16,7 @@ const PACKAGES: &[(&str, &str)] = &[
     ("libblas3", "/usr/share/doc/libblas3"),
     ("libopenblas0-pthread", "/usr/share/doc/libopenblas0-pthread"),
     ("libxnnpack0", "/usr/share/doc/libxnnpack0"),
+    ("llvm", "/usr/bin/llvm-objdump"),
     ("make", "/usr/bin/make"),
     ("nftables", "/usr/sbin/nft"),
     ("ocl-icd-opencl-dev", "/usr/share/doc/ocl-icd-opencl-dev"),

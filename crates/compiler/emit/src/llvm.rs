@@ -16,7 +16,7 @@ use crate::{Error, Result, locate};
 const PASSES: &CStr = c"function(sroa,early-cse,instcombine<no-verify-fixpoint>,simplifycfg,loop-mssa(licm),early-cse)";
 /// Before LLVM 18 `instcombine` took no such option.
 const OLD_PASSES: &CStr = c"function(sroa,early-cse,instcombine,simplifycfg,loop-mssa(licm),early-cse)";
-/// A GPU's templates leave the unrolling of short loops to the compiler, and AMD's target adds passes of its own here.
+/// AMD's target adds passes of its own to this list, such as that which finds the hidden parameters that go unused.
 const AMD_PASSES: &CStr = c"default<O2>";
 /// The first that spells all that [`print_amd_ir`](crate::print_amd_ir) prints.
 const OLDEST_FOR_AMD: u32 = 19;

@@ -12,6 +12,8 @@ use crate::{Error, Result};
 const SCRATCH: &str = "@scratch = external addrspace(3) global [0 x i8], align 64";
 /// Every ROCm from 6.0 on loads this version.
 const CODE_OBJECT_VERSION: u32 = 500;
+/// Ends a loop. Templates unroll as far as they have budgeted registers for, and LLVM would go on until they spill.
+pub(super) const NOT_UNROLLED: &str = ", !llvm.loop !2";
 const LARGEST_F16: f32 = 65504.0;
 
 /// The IR of `kernel`, for a plan that has this many free dimensions. It needs LLVM 19 or later.
@@ -36,7 +38,8 @@ pub fn print_amd_ir(kernel: &Kernel, gfx: Gfx, symbols: usize) -> Result<String>
          \"amdgpu-flat-work-group-size\"=\"{threads},{threads}\" }}\n\
          !llvm.module.flags = !{{!0}}\n\
          !0 = !{{i32 1, !\"amdhsa_code_object_version\", i32 {CODE_OBJECT_VERSION}}}\n\
-         !1 = !{{i32 {threads}, i32 1, i32 1}}\n"
+         !1 = !{{i32 {threads}, i32 1, i32 1}}\n\
+         !2 = distinct !{{!2, !{{!\"llvm.loop.unroll.disable\"}}}}\n"
     ))
 }
 

@@ -100,7 +100,8 @@ impl<'k> Printer<'k> {
                 self.jump_into(&latch);
                 self.line(format!("{index}.next = add nsw i64 {index}, {step}"));
                 let again = self.assign(format!("icmp slt i64 {index}.next, {end}"));
-                self.line(format!("br i1 {again}, label %{head}, label %{exit}"));
+                let advice = if self.is_amd() { amd::NOT_UNROLLED } else { "" };
+                self.line(format!("br i1 {again}, label %{head}, label %{exit}{advice}"));
                 self.start(&exit);
             }
             Stmt::If { condition, then, otherwise } => {

@@ -87,7 +87,7 @@ fn fixed_and_free(build: Build) -> [Net; 2] {
     [false, true].map(|is_free| Net { is_free, ..Net::default() }.with_output(build))
 }
 
-fn tuned(graph: &Graph, tuning: Tuning) -> Graph {
+pub fn tuned(graph: &Graph, tuning: Tuning) -> Graph {
     let mut graph = graph.clone();
     graph.tuning = tuning;
     graph
@@ -116,7 +116,7 @@ fn random_table(graph: &Graph, target: &Target, seed: usize) -> Table {
 }
 
 /// Tables that between them give each knob each of its candidates, and the names of those knobs.
-fn covering_tables(graph: &Graph, target: &Target) -> (Vec<Table>, HashSet<String>) {
+pub fn covering_tables(graph: &Graph, target: &Target) -> (Vec<Table>, HashSet<String>) {
     let mut waiting: Vec<_> = (0..RANDOM_TABLES).map(|seed| (None, random_table(graph, target, seed))).collect();
     waiting.push((None, Table::new()));
     let (mut tables, mut covered, mut seen) = (Vec::new(), HashSet::new(), HashSet::new());
@@ -188,7 +188,7 @@ fn values_that_are_no_candidates_leave_the_defaults() {
 }
 
 /// Few processors give small problems the several waves of blocks that large ones have.
-fn gpu(level: GpuLevel, precision: Precision, [threads, shared_bytes]: [usize; 2], is_free: bool) -> Target {
+pub fn gpu(level: GpuLevel, precision: Precision, [threads, shared_bytes]: [usize; 2], is_free: bool) -> Target {
     let (libraries, processors) = (Libraries::NONE, if is_free { 4 } else { 32 });
     Target::Gpu(Gpu { level, precision, libraries, threads, shared_bytes, processors, avoids_wgmma: false })
 }

@@ -1,5 +1,6 @@
 //! What the compiler makes of small graphs: its plans, its instructions and its arithmetic.
 
+mod amd;
 mod bounds;
 mod fusion;
 mod instructions;

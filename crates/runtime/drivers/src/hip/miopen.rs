@@ -42,6 +42,8 @@ pub struct Solution {
     algorithm: i32,
 }
 
+const _: () = assert!(size_of::<Solution>() == 32);
+
 function_table!(Functions {
     fn miopenGetErrorString(status: Status) -> *const c_char;
     fn miopenCreateWithStream(handle: *mut Handle, stream: Handle) -> Status;

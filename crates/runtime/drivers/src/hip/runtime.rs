@@ -41,6 +41,8 @@ pub struct Properties {
     after: [u8; 140],
 }
 
+const _: () = assert!(size_of::<Properties>() == 792);
+
 // The name with `R0000` came with ROCm 6.0, so an older runtime is refused for the lack of it.
 function_table!(Functions {
     fn hipGetDevicePropertiesR0000(properties: *mut Properties, device: i32) -> Status;
