@@ -83,7 +83,10 @@ impl Printer<'_> {
             }
             Expr::LaneIndex => constant(ty, |lane| lane as u64),
             Expr::Get(variable) => self.get(variable, ty),
-            Expr::Unary(UnaryOp::Pin, value) => self.spelled(value).into(),
+            Expr::Unary(UnaryOp::Pin, value) => {
+                self.call("void", "amdgcn.sched.barrier", &["i32 0"]);
+                self.spelled(value).into()
+            }
             Expr::Cast(value) => self.amd_cast(value, ty),
             Expr::Swap { value, distance } => self.swap(value, distance, ty),
             Expr::Matrix { op, sum, factors } => self.matrix(op, sum, factors),

@@ -6,7 +6,7 @@
 use kernway_base::DType::{F32, U8};
 use kernway_base::{Dim, Gfx};
 use kernway_graph::Sizes;
-use kernway_kir::{Builder, Cell, MatrixOp, Type, Val};
+use kernway_kir::{Builder, Cell, MatrixOp, Type, UnaryOp, Val};
 
 use super::copier::{Copier, ROW_BYTES, ROW_PIECES, swizzled};
 use super::problem::THREAD_COLUMNS;
@@ -32,11 +32,11 @@ struct Tiling {
 impl Tiling {
     fn choose(gpu: &Gpu, op: MatrixOp, problem: &Problem) -> Tiling {
         let named = |&Sizes([rows, columns, wave_rows]): &Sizes<3>| Tiling { op, rows, columns, wave_rows };
-        // A step takes as long as its products, or as its bytes take to arrive.
+        // In cycles of a step: its products, and the copying of its stage. The rates are estimates, not measurements.
         let cost = |shape: &Sizes<3>| {
             let tiling = named(shape);
             let rounds = typical(&tiling.tiles(problem)).div_ceil(gpu.processors);
-            rounds * (tiling.rows * tiling.columns / 8).max(tiling.stage_bytes() / 24)
+            rounds * (tiling.rows * tiling.columns / 8 + tiling.stage_bytes() / 24)
         };
         let fitting = SHAPES.map(Sizes).into_iter().filter(|shape| named(shape).stage_bytes() <= gpu.shared_bytes);
         let best = fitting.clone().min_by_key(cost).unwrap_or(Sizes(SHAPES[SHAPES.len() - 1]));
@@ -147,6 +147,10 @@ impl<'b> Wavefront<'b> {
                     for (sum, right) in sums.iter().zip(&rights) {
                         sum.set(sum.get().add_matrices(op, [right[turn], left]));
                     }
+                }
+                // Each of these factors fills eight registers, and LLVM would load so many ahead that sums spill.
+                if let (MatrixOp::Wmma, Some(last)) = (op, sums.last()) {
+                    last.set(last.get().unary(UnaryOp::Pin));
                 }
             }
         }

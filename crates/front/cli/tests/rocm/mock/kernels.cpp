@@ -158,6 +158,7 @@ static string collective(string name, Stop reason, string factor, string wide, s
 static string intrinsics() {
   string text = "define internal void @amdgcn.s.barrier() {\ncall void " + address((void*)stop) + "(i32 " +
                 std::to_string(BARRIER) + ", ptr null, ptr null, ptr null)\nret void\n}\n";
+  text += "define internal void @amdgcn.sched.barrier(i32 %mask) {\nret void\n}\n";
   for (auto [name, number] : {std::pair{"workgroup", &block}, {"workitem", &thread}})
     text += string("define internal i32 @amdgcn.") + name + ".id.x() {\n%n = load volatile i32, ptr " + address(number) +
             "\nret i32 %n\n}\n";
