@@ -1,5 +1,6 @@
 //! Turns kernel IR into machine code: prints LLVM IR, has LLVM compile it, and links the result into plain bytes.
-//! An AMD GPU's code comes from LLVM too. For other GPUs it prints CUDA, which NVRTC compiles, or OpenCL C, which the device's driver will.
+//! An AMD GPU's code comes from LLVM too. For other GPUs it prints CUDA, which NVRTC compiles, or OpenCL C or WGSL,
+//! which the device's driver will.
 //!
 //! It makes no choice of tiles or vectors, and knows nothing of graphs.
 
@@ -12,10 +13,10 @@ mod llvm;
 mod llvm_ir;
 mod locate;
 mod nvrtc;
+mod wgsl;
 
 use std::path::PathBuf;
 
-pub use c_family::print_source;
 use kernway_base::{CpuLevel, Gfx, GpuKernel, GpuLevel};
 use kernway_kir::Kernel;
 pub use link::CODE_ALIGNMENT;
@@ -79,6 +80,11 @@ pub fn assembly(kernel: &Kernel, level: CpuLevel) -> Result<String> {
     let text = text.map_err(|cause| Error::bug(kernel, cause))?;
     // Pinned values leave these markers of empty inline assembly.
     Ok(String::from_utf8_lossy(&text).replace("\t#APP\n\t#NO_APP\n", "").replace("\t//APP\n\t//NO_APP\n", ""))
+}
+
+/// The source of `kernel`, for a plan that has this many free dimensions.
+pub fn print_source(kernel: &Kernel, level: GpuLevel, symbols: usize) -> Result<String> {
+    if level == GpuLevel::Wgpu { wgsl::print(kernel) } else { c_family::print_source(kernel, level, symbols) }
 }
 
 /// What a driver loads, for a plan that has this many free dimensions.

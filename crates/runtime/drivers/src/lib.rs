@@ -9,8 +9,8 @@ mod gpu;
 mod hip;
 pub mod opencl;
 mod package;
-#[path = "wgpu/absent.rs"]
-mod wgpu;
+#[cfg_attr(not(feature = "wgpu"), path = "wgpu/absent.rs")]
+pub mod wgpu;
 
 pub use catalog::{describe, find_library, list, open};
 pub use gpu::trial::is_dropped;

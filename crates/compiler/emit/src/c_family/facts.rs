@@ -1,5 +1,7 @@
 //! What can be proved of each value before it is printed: where a pointer points, and how well it is aligned.
 
+use std::ops::Range;
+
 use kernway_base::DType;
 use kernway_kir::{BinaryOp, Expr, Kernel, Stmt, Type, Value, Variable};
 
@@ -92,6 +94,23 @@ impl<'k> Facts<'k> {
 
     pub(crate) fn definition(&self, value: Value) -> Option<&'k Expr> {
         self.definitions[value.0 as usize]
+    }
+
+    /// The lanes that each instruction moves: a single one, or up to 16 aligned bytes under one `condition`.
+    pub(crate) fn accesses<'c>(&self, pointer: Value, ty: Type, condition: impl Fn(usize) -> &'c str) -> Vec<Range<usize>> {
+        let (size, alignment) = (ty.dtype().size(), 1 << self.zeros(pointer).min(4));
+        let (mut accesses, mut first) = (Vec::new(), 0);
+        while first < ty.lanes() {
+            let fits = |bytes: usize| {
+                let end = first + bytes / size;
+                let is_aligned = bytes <= alignment && (first * size).is_multiple_of(bytes);
+                is_aligned && end <= ty.lanes() && (first..end).all(|lane| condition(lane) == condition(first))
+            };
+            let end = first + [16, 8, 4].into_iter().find(|&bytes| bytes > size && fits(bytes)).unwrap_or(size) / size;
+            accesses.push(first..end);
+            first = end;
+        }
+        accesses
     }
 
     fn block(&mut self, block: &'k [Stmt]) {

@@ -90,29 +90,15 @@ impl Printer<'_> {
     }
 
     fn accesses(&self, pointer: Value, mask: Option<Value>, ty: Type) -> Vec<Access> {
-        let (size, alignment) = (ty.dtype().size(), 1 << self.facts.value(pointer).zeros.min(4));
-        let condition = |lane| mask.map_or("true", |mask| self.lane(mask, lane));
-        let (mut accesses, mut first) = (Vec::new(), 0);
-        while first < ty.lanes() {
-            let offset = first * size;
-            let fits = |bytes: usize| {
-                let end = first + bytes / size;
-                let is_aligned = bytes <= alignment && offset.is_multiple_of(bytes);
-                is_aligned && end <= ty.lanes() && (first..end).all(|lane| condition(lane) == condition(first))
-            };
-            let wide = [(16, "uint4"), (8, "uint2"), (4, "u32")].into_iter().find(|&(n, _)| n > size && fits(n));
-            let (bytes, name) = wide.unwrap_or((size, element_name(ty.dtype())));
-            let access = Access {
-                lanes: first..first + bytes / size,
-                words: wide.map_or(0, |_| bytes / 4),
-                ty: name,
-                place: format!("*({}{name}*)({} + {offset})", self.space(pointer), self.lane(pointer, 0)),
-                guard: if condition(first) == "true" { String::new() } else { format!("if ({}) ", condition(first)) },
-            };
-            first = access.lanes.end;
-            accesses.push(access);
-        }
-        accesses
+        let (size, condition) = (ty.dtype().size(), |lane| mask.map_or("true", |mask| self.lane(mask, lane)));
+        let access = |lanes: Range<usize>| {
+            let (first, words) = (lanes.start, if lanes.len() == 1 { 0 } else { lanes.len() * size / 4 });
+            let name = [element_name(ty.dtype()), "u32", "uint2", "uint4"][words.min(3)];
+            let place = format!("*({}{name}*)({} + {})", self.space(pointer), self.lane(pointer, 0), first * size);
+            let guard = if condition(first) == "true" { String::new() } else { format!("if ({}) ", condition(first)) };
+            Access { lanes, words, ty: name, place, guard }
+        };
+        self.facts.accesses(pointer, ty, condition).into_iter().map(access).collect()
     }
 
     fn join_words(&self, words: &[String]) -> String {

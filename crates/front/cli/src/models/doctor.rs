@@ -28,6 +28,7 @@ pub fn doctor(args: &DoctorArgs) -> Result<()> {
     let needed_if = |needed| if needed { FAILED } else { "optional" };
     // Compilers are needed here, and drivers where the device is.
     let is_local_cuda = matches!(device, Device::Cuda(_));
+    let is_local_wgpu = matches!(device, Device::Wgpu(_) | Device::Vulkan(_) | Device::Metal(_));
     // Each with its status if it is missing. Without a cache Kernway is only slower.
     let mut findings = vec![
         ("cpu", describe_device(&Device::Cpu), FAILED),
@@ -36,6 +37,7 @@ pub fn doctor(args: &DoctorArgs) -> Result<()> {
         ("nvrtc", describe_nvrtc(), needed_if(device.kind() == DeviceKind::Cuda)),
         ("hip", describe_gpus(DeviceKind::Hip), needed_if(matches!(device, Device::Hip(_)))),
         ("opencl", describe_gpus(DeviceKind::OpenCl), needed_if(matches!(device, Device::OpenCl(_)))),
+        ("wgpu", describe_gpus(DeviceKind::Wgpu), needed_if(is_local_wgpu)),
         ("driver", crate::commands::icd::describe_driver(), "optional"),
         ("cache", describe_cache(), "warning"),
     ];

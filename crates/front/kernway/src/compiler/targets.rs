@@ -102,7 +102,8 @@ fn typical(level: GpuLevel, precision: Precision) -> Gpu {
         GpuLevel::Hip(Gfx::Gfx942) => (1024, 64, 304),
         // HIP counts its compute units in pairs, which share their memory.
         GpuLevel::Hip(Gfx::Gfx1100) => (1024, 64, 48),
-        GpuLevel::OpenCl | GpuLevel::Wgpu => (256, 32, 32),
+        GpuLevel::OpenCl => (256, 32, 32),
+        GpuLevel::Wgpu => (256, 31, 32),
     };
     Gpu {
         level,

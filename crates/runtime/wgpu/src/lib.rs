@@ -1,1 +1,0 @@
-//! The driver for Vulkan and Metal devices, through wgpu.
