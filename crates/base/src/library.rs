@@ -39,7 +39,7 @@ impl Library {
 
     /// Whether its calls are stored as [`CheckedCall`](crate::CheckedCall)s, because it has never run on hardware.
     pub fn is_checked(self) -> bool {
-        matches!(self, Library::Rocblas | Library::Miopen)
+        matches!(self, Library::Rocblas | Library::Miopen | Library::Mps)
     }
 
     /// The targets that can call it, in words, unless `isa` is one of them.

@@ -159,8 +159,12 @@ impl GpuLevel {
 
     /// Whether contractions can read their operands in `precision` here.
     pub fn supports(self, precision: Precision) -> bool {
-        let is_16_bit = matches!(precision, Precision::F16 | Precision::Bf16);
-        precision == Precision::F32 || matches!((self, is_16_bit), (GpuLevel::Cuda(80..), _) | (GpuLevel::Hip(_), true))
+        match self {
+            GpuLevel::Cuda(80..) => true,
+            GpuLevel::Hip(_) => precision != Precision::Tf32,
+            GpuLevel::Wgpu => matches!(precision, Precision::F32 | Precision::F16),
+            GpuLevel::Cuda(_) | GpuLevel::OpenCl => precision == Precision::F32,
+        }
     }
 }
 

@@ -147,7 +147,8 @@ fn check_arithmetic(device: &dyn Device, types: impl Iterator<Item = DType>) {
         }
         let found = run(device, &kernel, tasks, &input, bytes);
         let wrong = found.iter().zip(&expected).position(|(found, expected)| found != expected);
-        let place = |byte| starts.iter().rposition(|start| *start <= byte).map(|result| (result, byte - starts[result]));
+        let place =
+            |byte| starts.iter().rposition(|start| *start <= byte).map(|result| (result, byte - starts[result]));
         assert_eq!(wrong.and_then(place), None, "the first wrong result for {dtype} and its byte, from\n{kernel}");
     }
 }
@@ -155,7 +156,10 @@ fn check_arithmetic(device: &dyn Device, types: impl Iterator<Item = DType>) {
 #[test]
 fn halves_round_to_nearest_even_and_only_f16_saturates() {
     let plain = found(open_without_extensions(DeviceId::Wgpu(0)));
-    [device(DeviceId::OpenCl(0)), device(DeviceId::Wgpu(0)), plain].iter().flatten().for_each(|device| check_halves(&**device));
+    [device(DeviceId::OpenCl(0)), device(DeviceId::Wgpu(0)), plain]
+        .iter()
+        .flatten()
+        .for_each(|device| check_halves(&**device));
 }
 
 fn check_halves(device: &dyn Device) {
@@ -180,14 +184,18 @@ fn f64_in_integers_rounds_as_this_processor_does() {
     let mut number = |exponent: u64| {
         // Short fractions make ties, and exact cancellation.
         let fraction = random.u64(..1 << 52) & u64::MAX << random.choice([0, 0, 26, 50]).unwrap();
-        f64::from_bits(random.u64(0..2) << 63 | (exponent + random.u64(0..60)).saturating_sub(30).min(2046) << 52 | fraction)
+        f64::from_bits(
+            random.u64(0..2) << 63 | (exponent + random.u64(0..60)).saturating_sub(30).min(2046) << 52 | fraction,
+        )
     };
     let exponents = [0, 500, 880, 1023, 1150, 1540, 2046];
-    let mut pairs: Vec<_> = (0..20_000).map(|at| [at % 7, at / 7 % 7].map(|choice| number(exponents[choice]))).collect();
+    let mut pairs: Vec<_> =
+        (0..20_000).map(|at| [at % 7, at / 7 % 7].map(|choice| number(exponents[choice]))).collect();
     pairs.extend(FLOATS.iter().flat_map(|&x| FLOATS.map(|y| [x, y])));
 
     let b = Builder::new(2);
-    let [x, y] = [0, 1].map(|side| b.buffer(1).offset(b.task() * 2 + side, DType::F64).load(Type::scalar(DType::F64), None));
+    let [x, y] =
+        [0, 1].map(|side| b.buffer(1).offset(b.task() * 2 + side, DType::F64).load(Type::scalar(DType::F64), None));
     let through = |dtype| x.cast(dtype).cast(DType::F64);
     let results = [x + y, x * y, x / y, x.unary(UnaryOp::Sqrt), through(DType::F32), through(DType::I64)];
     let count = results.len();

@@ -70,6 +70,8 @@ fn choose(graph: &Graph, uses: &[usize], kept: Option<&Op>) -> Vec<bool> {
         let count = shape.iter().product();
         let (allowed, stored) = match node.op {
             Op::Constant(_) => (count, count),
+            // It was narrowed to be stored so.
+            Op::Cast(_) if matches!(graph[node.inputs[0]].op, Op::Narrow(_)) => continue,
             Op::Pad { .. } | Op::MatMul | Op::Concat { .. } | Op::Gather { .. } => {
                 (stored.saturating_mul(MOST_GROWTH), stored)
             }

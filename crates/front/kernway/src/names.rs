@@ -63,8 +63,8 @@ pub enum Compression {
 /// The type in which products, convolutions and attention read their operands.
 ///
 /// Sums are kept in `f32`, and the model's inputs and outputs keep their types. All but [`Precision::F32`] need
-/// `cuda:sm_80` or later, except that the 16-bit ones also run on HIP, and [`Precision::Bf16`] on
-/// [`Target::X86_64V4Bf16`].
+/// `cuda:sm_80` or later, except that the 16-bit ones also run on HIP, [`Precision::F16`] on wgpu, and
+/// [`Precision::Bf16`] on [`Target::X86_64V4Bf16`].
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Precision {

@@ -97,7 +97,12 @@ impl<'k> Facts<'k> {
     }
 
     /// The lanes that each instruction moves: a single one, or up to 16 aligned bytes under one `condition`.
-    pub(crate) fn accesses<'c>(&self, pointer: Value, ty: Type, condition: impl Fn(usize) -> &'c str) -> Vec<Range<usize>> {
+    pub(crate) fn accesses<'c>(
+        &self,
+        pointer: Value,
+        ty: Type,
+        condition: impl Fn(usize) -> &'c str,
+    ) -> Vec<Range<usize>> {
         let (size, alignment) = (ty.dtype().size(), 1 << self.zeros(pointer).min(4));
         let (mut accesses, mut first) = (Vec::new(), 0);
         while first < ty.lanes() {

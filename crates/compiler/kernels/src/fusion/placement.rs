@@ -137,6 +137,11 @@ fn demand_on_input(graph: &Graph, id: NodeId, position: usize, demand: Demand) -
         (Op::Packed(Packed::TensorMatMul { .. } | Packed::TensorConv { .. }), _) => Demand::Dense,
         (Op::Packed(Packed::Library { .. } | Packed::Words { .. } | Packed::BlockMatMul { .. }), _) => Demand::Dense,
         (_, 0) if is_window(graph, id) && is_widened(graph, graph[id].inputs[0]) => Demand::Repeated,
+        (Op::MatMul | Op::Conv { .. }, _)
+            if !is_window(graph, id) && is_widened_half(graph, graph[id].inputs[position]) =>
+        {
+            Demand::Repeated
+        }
         (Op::Packed(Packed::TensorAttention { .. }), 3) => Demand::View,
         // Few channels, as in a picture, are read where they lie: reordering them would cost more than it saves.
         (Op::Packed(Packed::Conv { .. }), _) if has_few_channels(input) => Demand::View,
@@ -166,6 +171,10 @@ pub(super) fn is_widened(graph: &Graph, node: NodeId) -> bool {
         Op::Quantized(Quantized::Dequantize) => graph.dtype(graph[node].inputs[0]) != DType::I32,
         _ => false,
     }
+}
+
+fn is_widened_half(graph: &Graph, node: NodeId) -> bool {
+    matches!(graph[node].op, Op::Cast(_)) && is_widened(graph, node)
 }
 
 pub(crate) fn is_anchor(op: &Op) -> bool {

@@ -7,7 +7,7 @@ use kernway_graph::{BinaryOp, CachePorts, Graph, NodeId, Op, Packed, Result, Win
 use super::Gpu;
 use super::merge_projections::merge_projections;
 use super::order::parallelize_orders;
-use super::precision::{behind_layout, narrow, operand_type, store_once};
+use super::precision::{behind_layout, narrow, narrow_operands, operand_type, store_once};
 use super::split_sums::{add_parts, split_sums};
 use super::tensor::{COLUMN_GROUP, PIECE_BYTES, ROW_BYTES, splits};
 use crate::fusion::is_window;
@@ -24,6 +24,11 @@ pub fn pack(graph: &Graph, gpu: &Gpu) -> Result<Graph> {
     let mut graph = parallelize_orders(merge_projections(graph)?, gpu)?;
     name_problems(&mut graph);
     let dtype = operand_type(gpu.precision);
+    if gpu.level == GpuLevel::Wgpu {
+        // It has no tensor cores, and its library reads only `f32`.
+        let graph = split_sums(&hand_over(graph, gpu.libraries, Precision::F32, &|_, operand| Ok(operand))?, gpu)?;
+        return if dtype == DType::F32 { Ok(graph) } else { narrow_operands(&graph, dtype) };
+    }
     let graph = hand_over(graph, gpu.libraries, gpu.precision, &|graph, operand| narrow(graph, operand, dtype))?;
     if gpu.precision == Precision::F32 {
         return split_sums(&graph, gpu);

@@ -6,6 +6,9 @@ use std::collections::HashSet;
 use kernway_base::{DType, Precision};
 use kernway_graph::{Graph, NodeId, Op, Result};
 
+use crate::fusion::is_window;
+use crate::template::is_shallow;
+
 /// The type in which the tensor cores are given their operands.
 pub(super) fn operand_type(precision: Precision) -> DType {
     match precision {
@@ -34,6 +37,30 @@ pub(crate) fn narrow(graph: &mut Graph, node: NodeId, dtype: DType) -> Result<No
         }
     }
     within(graph, node, dtype, 0)
+}
+
+/// For the portable templates: products and convolutions read `dtype`, and widen it as they load.
+pub(super) fn narrow_operands(graph: &Graph, dtype: DType) -> Result<Graph> {
+    let narrowed = graph.rewrite(|new, id, inputs| {
+        let op = &graph[id].op;
+        let is_chosen = match op {
+            Op::MatMul => !is_shallow(graph, id),
+            Op::Conv { .. } => !is_window(graph, id),
+            _ => false,
+        };
+        if !is_chosen || graph.dtype(id) != DType::F32 {
+            return Ok(None);
+        }
+        let mut through = |operand| {
+            // Weights are laid out first, so that folding stops at the narrow ones.
+            let is_weight = new.as_constant(behind_layout(new, operand)).is_some();
+            let stored = if is_weight { new.add(Op::Narrow(dtype), &[operand])? } else { narrow(new, operand, dtype)? };
+            new.cast(stored, DType::F32)
+        };
+        let operands = [through(inputs[0])?, through(inputs[1])?];
+        new.add(op.clone(), &operands).map(Some)
+    })?;
+    store_once(&narrowed, dtype)
 }
 
 /// The node whose values `node` only moves or pads.

@@ -89,12 +89,12 @@ pub struct DoctorArgs {
 pub struct ModelArgs {
     /// An .onnx file, a .kw program of tensor expressions, a .kwm module or hf://OWNER/REPO[/FILE]
     pub model: PathBuf,
-    /// cpu, cuda:N, hip:N or opencl:N, here or after HOST[:PORT]/; or any/cpu, any/cuda or any/opencl, the least busy among
-    /// --nodes. Without --target, it decides what is compiled
+    /// cpu, cuda:N, hip:N, opencl:N or wgpu:N (also vulkan:N and metal:N), here or after HOST[:PORT]/; or any/cpu,
+    /// any/cuda and so on, the least busy among --nodes. Without --target, it decides what is compiled
     #[arg(long, value_name = "D", default_value = "cpu", action = ArgAction::Set)]
     pub device: Vec<DeviceName>,
-    /// cpu (this machine), x86-64, x86-64-v3, x86-64-v4, aarch64, cuda:sm_NN, hip:gfxNNN or opencl. Repeat it for a module that
-    /// picks at load. TVM's strings, such as "llvm -mcpu=skylake-avx512", are taken too
+    /// cpu (this machine), x86-64, x86-64-v3, x86-64-v4, aarch64, cuda:sm_NN, hip:gfxNNN, opencl or wgpu. Repeat it
+    /// for a module that picks at load. TVM's strings, such as "llvm -mcpu=skylake-avx512", are taken too
     #[arg(long = "target", value_name = "T", value_parser = kernway::tvm::parse_target)]
     targets: Vec<(Target, Vec<Library>)>,
     /// Fix the shape of an input. May be repeated
@@ -104,11 +104,11 @@ pub struct ModelArgs {
     #[arg(long, value_name = "IN.npz|IN.params|NAME=FILE.npy")]
     pub inputs: Vec<PathBuf>,
     /// f32, or on cuda:sm_80 and later tf32, f16 or bf16: what products, convolutions and attention read. A CPU with
-    /// AVX-512 BF16 takes bf16 too, and HIP takes f16 and bf16
+    /// AVX-512 BF16 takes bf16 too, HIP takes f16 and bf16, and wgpu f16
     #[arg(long, value_name = "P", default_value = "f32")]
     pub precision: Precision,
     /// Hand products and convolutions to outside libraries: blas or xnnpack on a CPU, cublas or cudnn on CUDA,
-    /// rocblas or miopen on HIP
+    /// rocblas or miopen on HIP, mps on Metal
     #[arg(long = "libs", value_name = "L,L", value_delimiter = ',')]
     libraries: Vec<Library>,
     /// Have a .kw program stand for an ONNX operator, such as com.example.Swish=swish.kw. May be repeated

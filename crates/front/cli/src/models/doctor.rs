@@ -53,7 +53,11 @@ pub fn doctor(args: &DoctorArgs) -> Result<()> {
     for library in Library::ALL {
         let is_for_cpu = matches!(library, Library::Blas | Library::Xnnpack);
         let is_needed = is_wanted(&library)
-            && if is_for_cpu { device == Device::Cpu } else { is_local_cuda || matches!(device, Device::Hip(_)) };
+            && if is_for_cpu {
+                device == Device::Cpu
+            } else {
+                is_local_cuda || is_local_wgpu || matches!(device, Device::Hip(_))
+            };
         if is_needed || is_for_cpu {
             findings.push((library.name(), describe_library(library), needed_if(is_needed)));
         }

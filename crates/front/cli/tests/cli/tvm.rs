@@ -40,6 +40,10 @@ fn target_strings_name_our_targets() {
         ("rocm -mcpu=gfx90a", "hip:gfx90a"),
         ("rocm -mcpu=gfx942:xnack- -mtriple=amdgcn-amd-amdhsa-hcc -thread_warp_size=64", "hip:gfx942"),
         ("opencl -device=mali", "opencl"),
+        ("metal", "wgpu"),
+        ("apple/m2-gpu", "wgpu"),
+        ("vulkan -from_device=0 -supports_float16=1 -vulkan_api_version=4206592 -device_name=llvmpipe", "wgpu"),
+        ("webgpu -max_num_threads=256", "wgpu"),
         (r#"{"kind": "llvm", "tag": "", "keys": ["cpu"], "mcpu": "haswell", "mattr": ["+avx2"]}"#, "x86-64-v3"),
         (r#"{"kind":"cuda","thread_warp_size":32,"l2_cache_size_bytes":52428800,"arch":"sm_90a"}"#, "cuda:sm_90"),
         (r#"{"tag": "nvidia/nvidia-t4", "host": {"kind": "llvm"}}"#, "cuda:sm_75"),
@@ -49,6 +53,7 @@ fn target_strings_name_our_targets() {
     }
     assert_eq!(parse_target("cuda -arch=sm_90 -libs=cudnn,cublas").unwrap().1, [Library::Cudnn, Library::Cublas]);
     assert_eq!(parse_target("rocm -mcpu=gfx90a -libs=miopen,rocblas").unwrap().1, [Library::Miopen, Library::Rocblas]);
+    assert_eq!(parse_target("metal -libs=mps").unwrap(), (Target::Wgpu, vec![Library::Mps]));
     assert!("llvm -libs=cblas".parse::<Target>().is_err(), "a library must not be dropped silently");
 }
 
@@ -67,8 +72,6 @@ fn targets_that_this_version_lacks_are_refused_by_our_name() {
     let sandbox = Sandbox::new();
     let refusals = [
         ("rocm -mcpu=gfx906", "no code for gfx906"),
-        ("metal", "wgpu"),
-        ("vulkan -from_device=0", "wgpu"),
         ("llvm -mtriple=aarch64-pc-windows-msvc", "name a Linux triple"),
         ("llvm -mtriple=riscv64-unknown-linux-gnu", "riscv64"),
         ("llvm -mcpu=z80", "-mcpu=z80"),

@@ -69,6 +69,7 @@ fn check(target: &Target, precision: Precision) -> Result<()> {
         Some(Isa::Gpu(GpuLevel::Hip(_))) => {
             format!("precision {precision} is only for CUDA, but the target is {target}; use f32, f16 or bf16")
         }
+        Some(Isa::Gpu(GpuLevel::Wgpu)) => format!("precision {precision} is not supported on {target}; use f32 or f16"),
         None | Some(Isa::Cpu(_)) if precision == Precision::Bf16 => {
             let level = match target.isa() {
                 Some(Isa::Cpu(level)) => level,

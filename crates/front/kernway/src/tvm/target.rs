@@ -9,7 +9,7 @@ use super::processors;
 use crate::{Device, DeviceKind, Error, ErrorKind, Library, Result, Target};
 
 const CHOICES: &str = "cpu, x86-64, x86-64-v3, x86-64-v4, x86-64-v3-vnni, x86-64-v4-vnni, x86-64-v4-bf16, aarch64, \
-                       cuda:sm_NN (75 and up), hip:gfx90a, hip:gfx942, hip:gfx1100 or opencl";
+                       cuda:sm_NN (75 and up), hip:gfx90a, hip:gfx942, hip:gfx1100, opencl or wgpu";
 const KINDS: &str = "llvm c cuda nvptx opencl rocm metal vulkan webgpu";
 /// These decide what is compiled.
 const HEEDED: &str = "mcpu mattr mtriple target arch libs";
@@ -17,7 +17,8 @@ const HEEDED: &str = "mcpu mattr mtriple target arch libs";
 const IGNORED: &str = "keys device model tag host from-device num-cores system-lib link-params runtime executor \
     interface-api unpacked-api mfloat-abi mabi opt-level jit cl-opt vector-width constants-byte-alignment \
     workspace-byte-alignment thread-warp-size registers-per-block l2-cache-size-bytes texture-spatial-limit \
-    texture-depth-limit image-base-address-alignment target-device-type";
+    texture-depth-limit image-base-address-alignment target-device-type driver-version vulkan-api-version device-name device-type \
+    driver-name supported-subgroup-operations";
 const IGNORED_PREFIXES: [&str; 4] = ["max-", "fast-math", "supports-", "feature."];
 
 type Options = BTreeMap<String, String>;

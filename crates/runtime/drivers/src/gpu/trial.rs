@@ -87,7 +87,7 @@ pub(crate) fn trust_library(
     Ok(!verdicts.dropped.contains(&call.library))
 }
 
-fn size<T: TryFrom<i64>>(size: &Dim, symbols: &[i64]) -> Result<T> {
+pub(crate) fn size<T: TryFrom<i64>>(size: &Dim, symbols: &[i64]) -> Result<T> {
     let value = size.eval(symbols).and_then(|value| value.try_into().ok());
     value.ok_or_else(|| Error::Limit("a library's call is too large".into()))
 }

@@ -54,7 +54,8 @@ pub fn find(id: DeviceId) -> Result<(usize, &'static Adapter)> {
         DeviceId::Metal(index) => ("metal", Some(Backend::Metal), index),
         _ => return Err(Error::Misuse("wgpu was asked for another driver's device")),
     };
-    let is_of_family = |(_, adapter): &(_, &Adapter)| backend.is_none_or(|backend| adapter.get_info().backend == backend);
+    let is_of_family =
+        |(_, adapter): &(_, &Adapter)| backend.is_none_or(|backend| adapter.get_info().backend == backend);
     let found: Vec<_> = ADAPTERS.iter().enumerate().filter(is_of_family).collect();
     found.get(index).copied().ok_or_else(|| no_such_device(family, index, found.len(), remedy(backend)))
 }
@@ -82,7 +83,8 @@ pub fn abilities(adapter: &Adapter) -> Abilities {
 
 pub fn info(adapter: &Adapter) -> Info {
     let (limits, info) = (adapter.limits(), adapter.get_info());
-    let (api, most_threads) = if info.backend == Backend::Metal { ("Metal", METAL_THREADS) } else { ("Vulkan", u32::MAX) };
+    let (api, most_threads) =
+        if info.backend == Backend::Metal { ("Metal", METAL_THREADS) } else { ("Vulkan", u32::MAX) };
     let (memory_bytes, processors) = hardware::size(adapter);
     let typical_processors = match info.device_type {
         DeviceType::Cpu => crate::cpu::default_threads() as u32,
@@ -92,7 +94,10 @@ pub fn info(adapter: &Adapter) -> Info {
     Info {
         name: format!("{} on {api}", info.name),
         level: GpuLevel::Wgpu,
-        max_threads: limits.max_compute_invocations_per_workgroup.min(limits.max_compute_workgroup_size_x).min(most_threads),
+        max_threads: limits
+            .max_compute_invocations_per_workgroup
+            .min(limits.max_compute_workgroup_size_x)
+            .min(most_threads),
         shared_bytes: (limits.max_compute_workgroup_storage_size as usize).saturating_sub(RELAY_BYTES),
         processors: processors.unwrap_or(typical_processors),
         memory_bytes: memory_bytes.unwrap_or(limits.max_buffer_size),

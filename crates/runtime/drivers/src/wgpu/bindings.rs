@@ -16,7 +16,9 @@ pub fn deal(regions: &[&Region], span: usize, most: usize) -> (Vec<Region>, Vec<
     for position in order {
         let (region, bytes) = (regions[position], padded(regions[position]));
         let can_hold = |bound: &Region| {
-            bound.memory == region.memory && bound.offset <= region.offset && region.offset + bytes <= bound.offset + span
+            bound.memory == region.memory
+                && bound.offset <= region.offset
+                && region.offset + bytes <= bound.offset + span
         };
         reaches[position] = match bindings.iter().position(can_hold).filter(|_| must_share) {
             Some(shared) => {

@@ -29,7 +29,11 @@ impl Region {
     pub fn allocate(context: &Context, bytes: usize) -> Result<Region> {
         let most = context.rules().max_block_bytes;
         if bytes > most {
-            return Err(Error::OutOfMemory { what: "one buffer on the device", needed: bytes as u64, available: most as u64 });
+            return Err(Error::OutOfMemory {
+                what: "one buffer on the device",
+                needed: bytes as u64,
+                available: most as u64,
+            });
         }
         let usage = BufferUsages::STORAGE | BufferUsages::COPY_SRC | BufferUsages::COPY_DST;
         Ok(Region { memory: create(context, bytes, usage), offset: 0, bytes, is_constant: false })
@@ -46,7 +50,9 @@ impl Region {
                 flush(context)?;
             }
             let (offset, size) = (self.offset + position * UPLOAD_BYTES, BufferSize::new(whole_words(chunk.len())));
-            if let Some(mut view) = size.and_then(|size| context.queue.write_buffer_with(&self.memory, offset as u64, size)) {
+            if let Some(mut view) =
+                size.and_then(|size| context.queue.write_buffer_with(&self.memory, offset as u64, size))
+            {
                 view.slice(..chunk.len()).copy_from_slice(chunk);
             }
         }
@@ -95,8 +101,10 @@ impl Staging {
         let total = regions.iter().map(|region| whole_words(region.bytes)).sum::<u64>().max(WORD_BYTES as u64);
         // It is taken out, so that one which a failure leaves mapped is not used again.
         let memory = self.0.take().filter(|memory| memory.size() >= total);
-        let memory = memory.unwrap_or_else(|| create(context, total as usize, BufferUsages::MAP_READ | BufferUsages::COPY_DST));
-        let starts = regions.iter().scan(0, |next, region| Some(std::mem::replace(next, *next + whole_words(region.bytes))));
+        let memory =
+            memory.unwrap_or_else(|| create(context, total as usize, BufferUsages::MAP_READ | BufferUsages::COPY_DST));
+        let starts =
+            regions.iter().scan(0, |next, region| Some(std::mem::replace(next, *next + whole_words(region.bytes))));
         context.submit(|encoder| {
             for (region, start) in regions.iter().zip(starts.clone()) {
                 region.copy_to(encoder, &Region { memory: memory.clone(), offset: start as usize, ..*region });
@@ -107,7 +115,8 @@ impl Staging {
         memory.map_async(MapMode::Read, ..total, move |outcome| drop(sender.send(outcome)));
         wait()?;
         context.wait(empty())?;
-        let view = mapped.recv().ok().and_then(|outcome| outcome.ok().and_then(|()| memory.get_mapped_range(..total).ok()));
+        let view =
+            mapped.recv().ok().and_then(|outcome| outcome.ok().and_then(|()| memory.get_mapped_range(..total).ok()));
         let view = view.ok_or_else(|| Error::Fault(format!("cannot read results from {}", context.name)))?;
         for (position, (region, start)) in regions.iter().zip(starts).enumerate() {
             receive(position, &view[start as usize..][..region.bytes])?;
@@ -142,10 +151,15 @@ impl Buffer for WgpuBuffer {
             return Err(WRONG_DOWNLOAD);
         }
         self.context.attempt("copy a tensor from the device", || {
-            Staging::default().download(&self.context, std::slice::from_ref(&self.region), || Ok(()), |_, bytes| {
-                to.copy_from_slice(bytes);
-                Ok(())
-            })
+            Staging::default().download(
+                &self.context,
+                std::slice::from_ref(&self.region),
+                || Ok(()),
+                |_, bytes| {
+                    to.copy_from_slice(bytes);
+                    Ok(())
+                },
+            )
         })
     }
 }

@@ -47,7 +47,8 @@ impl WgpuExecutable {
             let (what, available) = ("loading the weights onto the device", context.info.memory_bytes);
             return Err(Error::OutOfMemory { what, needed, available });
         }
-        let kernels = image.kernels.iter().map(|entry| read_kernel(context, image.code, entry)).collect::<Result<_>>()?;
+        let kernels =
+            image.kernels.iter().map(|entry| read_kernel(context, image.code, entry)).collect::<Result<_>>()?;
         let weights = context.attempt("load the weights", || upload(context, &image.weights))?;
         let (context, pipelines) = (context.clone(), Mutex::default());
         Ok(WgpuExecutable(Arc::new(Loaded { kernels, weights, abilities, context, pipelines })))
@@ -76,10 +77,10 @@ impl Memory for WgpuExecutable {
 
 fn read_kernel(context: &Context, code: &[u8], entry: &EntryPoint<'_>) -> Result<Kernel> {
     let library = checked_call(code, entry);
-    let kernel = match &library {
-        Some(library) => mps::find().map(|_| library.own.clone())?,
-        None => decode(code, entry)?.0,
-    };
+    if library.is_some() {
+        mps::find()?;
+    }
+    let (kernel, _) = decode(code, entry)?;
     check_limit(entry.name, kernel.threads as usize, context.info.max_threads as usize, "threads", &context.name)?;
     let shader = Shader::new(String::from_utf8_lossy(&kernel.image).into(), kernel.threads);
     Ok(Kernel { name: entry.name.into(), shader, library })
@@ -144,10 +145,12 @@ impl Loaded {
             ty: BindingType::Buffer { ty, has_dynamic_offset: false, min_binding_size: None },
             count: None,
         };
-        let entries = Vec::from_iter((0..).zip(types.chain(self.abilities.cuts_loops.then_some(storage(false)))).map(entry));
+        let entries =
+            Vec::from_iter((0..).zip(types.chain(self.abilities.cuts_loops.then_some(storage(false)))).map(entry));
         let source = ShaderSource::Wgsl(shader.complete(&self.abilities, interface).into());
         self.context.attempt(&format!("build kernel {name:?}"), || {
-            let group = device.create_bind_group_layout(&wgpu::BindGroupLayoutDescriptor { label: None, entries: &entries });
+            let group =
+                device.create_bind_group_layout(&wgpu::BindGroupLayoutDescriptor { label: None, entries: &entries });
             let layout = wgpu::PipelineLayoutDescriptor { bind_group_layouts: &[Some(&group)], ..Default::default() };
             let module = wgpu::ShaderModuleDescriptor { label: None, source };
             // SAFETY: a module's code is trusted, as any program is, to end and to stay within its buffers.
@@ -157,7 +160,10 @@ impl Loaded {
                 layout: Some(&device.create_pipeline_layout(&layout)),
                 module: &module,
                 entry_point: Some("main"),
-                compilation_options: wgpu::PipelineCompilationOptions { constants: &[], zero_initialize_workgroup_memory: false },
+                compilation_options: wgpu::PipelineCompilationOptions {
+                    constants: &[],
+                    zero_initialize_workgroup_memory: false,
+                },
                 cache: None,
             });
             Ok((pipeline, group))

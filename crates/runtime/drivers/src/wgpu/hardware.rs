@@ -42,7 +42,8 @@ pub fn size(adapter: &Adapter) -> (Option<u64>, Option<u32>) {
     let (instance, device) = (raw.shared_instance().raw_instance(), raw.raw_physical_device());
     // SAFETY: the device is this instance's.
     let memory = unsafe { instance.get_physical_device_memory_properties(device) };
-    let heaps = memory.memory_heaps_as_slice().iter().filter(|heap| heap.flags.contains(vk::MemoryHeapFlags::DEVICE_LOCAL));
+    let heaps =
+        memory.memory_heaps_as_slice().iter().filter(|heap| heap.flags.contains(vk::MemoryHeapFlags::DEVICE_LOCAL));
 
     let has = |extension| raw.physical_device_capabilities().supports_extension(extension);
     let mut nvidia = vk::PhysicalDeviceShaderSMBuiltinsPropertiesNV::default();
@@ -57,7 +58,8 @@ pub fn size(adapter: &Adapter) -> (Option<u64>, Option<u32>) {
         // SAFETY: the instance has this function, and the device has the extension that is asked about.
         unsafe { instance.get_physical_device_properties2(device, &mut properties) };
     }
-    let units = radeon.shader_engine_count * radeon.shader_arrays_per_engine_count * radeon.compute_units_per_shader_array;
+    let units =
+        radeon.shader_engine_count * radeon.shader_arrays_per_engine_count * radeon.compute_units_per_shader_array;
     let memory_bytes = match adapter.get_info().device_type {
         // Old versions of llvmpipe claim 2 GiB, whatever the machine has.
         wgpu::DeviceType::Cpu => Some(crate::cpu::memory_limit()),

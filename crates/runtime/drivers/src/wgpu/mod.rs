@@ -58,7 +58,11 @@ struct Wgpu {
 impl Wgpu {
     fn open(id: DeviceId, used: impl FnOnce(Abilities) -> Abilities) -> Result<Box<dyn Device>> {
         let (index, adapter) = adapters::find(id)?;
-        Ok(Box::new(Wgpu { id, context: Context::shared(index, adapter)?, abilities: used(adapters::abilities(adapter)) }))
+        Ok(Box::new(Wgpu {
+            id,
+            context: Context::shared(index, adapter)?,
+            abilities: used(adapters::abilities(adapter)),
+        }))
     }
 }
 

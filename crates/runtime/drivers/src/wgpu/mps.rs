@@ -75,7 +75,9 @@ impl Product {
             let Some(commands) = raw.as_deref().and_then(|raw| raw.raw_command_buffer()) else { return };
             for [result, left, right] in &self.calls {
                 // SAFETY: the matrices lie within their buffers, and no other encoder is open.
-                unsafe { self.kernel.encodeToCommandBuffer_leftMatrix_rightMatrix_resultMatrix(commands, left, right, result) };
+                unsafe {
+                    self.kernel.encodeToCommandBuffer_leftMatrix_rightMatrix_resultMatrix(commands, left, right, result)
+                };
             }
         };
         // SAFETY: the command buffer is neither ended nor destroyed here.
@@ -95,7 +97,12 @@ fn matrices(region: &Region, first: usize, count: usize, [rows, columns]: [usize
     // SAFETY: the matrices lie within the buffer, which they retain.
     Ok(unsafe {
         let shape = MPSMatrixDescriptor::matrixDescriptorWithRows_columns_matrices_rowBytes_matrixBytes_dataType(
-            rows, columns, count, row_bytes, matrix_bytes, MPSDataType::Float32,
+            rows,
+            columns,
+            count,
+            row_bytes,
+            matrix_bytes,
+            MPSDataType::Float32,
         );
         let offset = region.offset + first * matrix_bytes;
         MPSMatrix::initWithBuffer_offset_descriptor(MPSMatrix::alloc(), buffer.raw_handle(), offset, &shape)

@@ -24,5 +24,7 @@ impl Product {
 }
 
 fn absent() -> Error {
-    Error::Unavailable("library mps comes with macOS, and runs only on Metal; compile the model without --libs mps".into())
+    Error::Unavailable(
+        "library mps comes with macOS, and runs only on Metal; compile the model without --libs mps".into(),
+    )
 }

@@ -1,7 +1,9 @@
 //! Launches with their pipelines built and their buffers bound, and the commands that run them.
 
 use kernway_device::{Error, Result};
-use wgpu::{BindGroup, BindingResource, BufferBinding, BufferSize, BufferUsages, CommandBuffer, ComputePipeline, QuerySet};
+use wgpu::{
+    BindGroup, BindingResource, BufferBinding, BufferSize, BufferUsages, CommandBuffer, ComputePipeline, QuerySet,
+};
 
 use super::buffer::{Region, create};
 use super::context::Context;
@@ -53,7 +55,11 @@ pub fn dispatches(loaded: &Loaded, launches: &[Launch], report: &Region) -> Resu
             let (buffer, offset, size) = (&region.memory, region.offset as u64, BufferSize::new(region.bytes as u64));
             wgpu::BindGroupEntry { binding, resource: BindingResource::Buffer(BufferBinding { buffer, offset, size }) }
         }));
-        let group = context.device.create_bind_group(&wgpu::BindGroupDescriptor { label: None, layout: &layout, entries: &entries });
+        let group = context.device.create_bind_group(&wgpu::BindGroupDescriptor {
+            label: None,
+            layout: &layout,
+            entries: &entries,
+        });
         let tasks = launches[position].tasks;
         let rows = tasks.div_ceil(context.limits.max_compute_workgroups_per_dimension).max(1);
         Step::Dispatch { pipeline, group, grid: [tasks.div_ceil(rows), rows] }
@@ -72,14 +78,18 @@ fn bind(loaded: &Loaded, launch: &Launch) -> Result<(Variant, Vec<Region>)> {
     let span = 1 << limits.max_storage_buffer_binding_size.ilog2();
     // Metal counts the arguments among the same buffers.
     let most = limits.max_buffers_and_acceleration_structures_per_shader_stage.saturating_sub(1);
-    let most = (limits.max_storage_buffers_per_shader_stage.min(most) - u32::from(loaded.abilities.cuts_loops)) as usize;
+    let most =
+        (limits.max_storage_buffers_per_shader_stage.min(most) - u32::from(loaded.abilities.cuts_loops)) as usize;
     let (storage, reaches) = bindings::deal(&regions.collect::<Result<Vec<_>>>()?, span, most);
     if storage.len() > most {
         let (name, needed, span) = (&kernel.name, storage.len(), span >> 20);
-        return Err(Error::Limit(format!("kernel {name:?} needs {needed} bindings of {span} MiB, but {device} has {most}")));
+        return Err(Error::Limit(format!(
+            "kernel {name:?} needs {needed} bindings of {span} MiB, but {device} has {most}"
+        )));
     }
     let is_constant = storage.iter().map(|region| region.is_constant).collect();
-    let interface = Interface { reaches, is_constant, span, scratch_bytes: launch.scratch_bytes, symbols: launch.symbols.len() };
+    let interface =
+        Interface { reaches, is_constant, span, scratch_bytes: launch.scratch_bytes, symbols: launch.symbols.len() };
     Ok(((launch.kernel, interface), storage))
 }
 

@@ -119,14 +119,18 @@ impl Stream for WgpuStream {
             let outputs = output_places.iter().map(|place| Region::allocate(context, place.bytes));
             let outputs = outputs.collect::<Result<Vec<_>>>()?;
             context.submit(|encoder| {
-                (inputs.iter().zip(input_places)).for_each(|(from, to)| from.region.copy_to(encoder, &workspace.region(to)))
+                (inputs.iter().zip(input_places))
+                    .for_each(|(from, to)| from.region.copy_to(encoder, &workspace.region(to)))
             });
             self.start(layout, recording, workspace, None, stepwise)?;
             context.submit(|encoder| {
                 output_places.iter().zip(&outputs).for_each(|(from, to)| workspace.region(from).copy_to(encoder, to))
             });
             self.finish(layout, recording, workspace, checks, None)?;
-            Ok(outputs.into_iter().map(|region| Box::new(WgpuBuffer { region, context: context.clone() }) as _).collect())
+            Ok(outputs
+                .into_iter()
+                .map(|region| Box::new(WgpuBuffer { region, context: context.clone() }) as _)
+                .collect())
         })
     }
 }
@@ -170,7 +174,8 @@ impl WgpuStream {
     fn encode(&self, layout: &Layout, workspace: &Workspace, steps: &[Step]) -> Vec<CommandBuffer> {
         let context = &self.loaded.context;
         let reports = self.reports(layout, workspace);
-        let clearing = (!reports.is_empty()).then(|| context.encode(|encoder| reports.iter().for_each(|report| report.clear(encoder))));
+        let clearing = (!reports.is_empty())
+            .then(|| context.encode(|encoder| reports.iter().for_each(|report| report.clear(encoder))));
         clearing.into_iter().chain(steps::encode(context, steps, None)).collect()
     }
 
@@ -191,7 +196,9 @@ impl WgpuStream {
         let context = &self.loaded.context;
         if !stepwise && times.is_none() {
             let ahead = workspace.ahead.take().filter(|(of, _)| Arc::ptr_eq(of, recording));
-            context.queue.submit(ahead.map_or_else(|| self.encode(layout, workspace, recording), |(_, commands)| commands));
+            context
+                .queue
+                .submit(ahead.map_or_else(|| self.encode(layout, workspace, recording), |(_, commands)| commands));
             return Ok(());
         }
         context.queue.submit(self.encode(layout, workspace, &[]));
@@ -238,7 +245,9 @@ impl WgpuStream {
 
     fn check_loops(&self, report: &[u8]) -> Result<()> {
         let mark = report.first_chunk().map_or(0, |word| u32::from_le_bytes(*word) as usize);
-        let Some(kernel) = mark.checked_sub(1).and_then(|kernel| self.loaded.kernels.get(kernel)) else { return Ok(()) };
+        let Some(kernel) = mark.checked_sub(1).and_then(|kernel| self.loaded.kernels.get(kernel)) else {
+            return Ok(());
+        };
         Err(Error::Limit(format!(
             "kernel {:?} loops more than 65,535 times in one thread, which llvmpipe, the driver of {}, cuts short",
             kernel.name, self.loaded.context.name
@@ -258,18 +267,24 @@ impl WgpuStream {
             let start = Instant::now();
             return self.run_alone(call, step).map(|()| start.elapsed());
         }
-        let clock = context.device.create_query_set(&QuerySetDescriptor { label: None, ty: QueryType::Timestamp, count: 2 });
+        let clock =
+            context.device.create_query_set(&QuerySetDescriptor { label: None, ty: QueryType::Timestamp, count: 2 });
         let bytes = size_of::<[u64; 2]>();
         let memory = create(context, bytes, BufferUsages::QUERY_RESOLVE | BufferUsages::COPY_SRC);
         context.queue.submit(steps::encode(context, slice::from_ref(step), Some(&clock)));
         self.wait(slice::from_ref(call))?;
         context.submit(|encoder| encoder.resolve_query_set(&clock, 0..2, &memory, 0));
         let mut ticks = 0;
-        staging.download(context, &[Region { memory, offset: 0, bytes, is_constant: false }], || Ok(()), |_, bytes| {
-            let [start, end] = pair(bytes);
-            ticks = end.saturating_sub(start);
-            Ok(())
-        })?;
+        staging.download(
+            context,
+            &[Region { memory, offset: 0, bytes, is_constant: false }],
+            || Ok(()),
+            |_, bytes| {
+                let [start, end] = pair(bytes);
+                ticks = end.saturating_sub(start);
+                Ok(())
+            },
+        )?;
         Ok(Duration::from_nanos((ticks as f64 * f64::from(context.queue.get_timestamp_period())) as u64))
     }
 

@@ -45,7 +45,7 @@ pub(super) struct Seat<'b> {
 
 impl Team {
     pub(super) fn new(gpu: &Gpu, size: usize, spacing: usize, threads: usize) -> Team {
-        let has_shuffles = matches!(gpu.level, GpuLevel::Cuda(_) | GpuLevel::Hip(_)) && threads >= WARP;
+        let has_shuffles = gpu.level != GpuLevel::OpenCl && threads >= WARP;
         Team { size, spacing, threads, has_shuffles, has_ptx: matches!(gpu.level, GpuLevel::Cuda(_)) }
     }
 

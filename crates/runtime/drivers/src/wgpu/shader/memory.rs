@@ -91,7 +91,8 @@ impl Access {
             false => format!("fn load{bytes}_{home}(offset: u32) -> {ty}"),
         };
         let part = |(part, (array, view)): (usize, &(String, View))| {
-            let condition = if part + 1 < arrays.len() { format!("if offset < {}u ", (part + 1) * span) } else { String::new() };
+            let condition =
+                if part + 1 < arrays.len() { format!("if offset < {}u ", (part + 1) * span) } else { String::new() };
             let statements = if self.is_store { self.store(array, *view) } else { self.load(array, *view) };
             format!("{condition}{{ let at = offset + {start}u - {}u; {statements} }}", part * span)
         };
@@ -130,7 +131,10 @@ impl Access {
             bytes if self.is_one_element(view) => format!("{array}[at >> {}u] = value;", bytes.ilog2()),
             bytes => {
                 let part = |position| if bytes > 4 { format!("value[{position}]") } else { "value".into() };
-                self.words().enumerate().map(|(position, word)| view.store_word(array, &word, &part(position))).collect()
+                self.words()
+                    .enumerate()
+                    .map(|(position, word)| view.store_word(array, &word, &part(position)))
+                    .collect()
             }
         }
     }

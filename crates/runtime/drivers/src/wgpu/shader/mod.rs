@@ -60,7 +60,8 @@ pub const ARGUMENT_WORDS: usize = 2;
 
 impl Shader {
     pub fn new(source: String, threads: u32) -> Shader {
-        let (mut buffers, mut scratch, mut swaps) = (BTreeMap::<_, BTreeSet<_>>::new(), BTreeSet::new(), BTreeSet::new());
+        let (mut buffers, mut scratch, mut swaps) =
+            (BTreeMap::<_, BTreeSet<_>>::new(), BTreeSet::new(), BTreeSet::new());
         let body = source.split_once('{').map_or("", |(_, body)| body);
         let is_in_name = |byte: char| byte.is_ascii_alphanumeric() || byte == '_';
         for (what, of) in body.split(|byte| !is_in_name(byte)).filter_map(|name| name.split_once('_')) {
@@ -117,7 +118,8 @@ impl Shader {
             views.push(view);
         }
         for ((position, accesses), reach) in buffers() {
-            let arrays: Vec<_> = reach.bindings.clone().map(|binding| (format!("m{binding}"), views[binding])).collect();
+            let arrays: Vec<_> =
+                reach.bindings.clone().map(|binding| (format!("m{binding}"), views[binding])).collect();
             let home = format!("b{position}");
             parts.extend(accesses.iter().map(|access| access.function(&home, &arrays, reach.start, interface.span)));
         }
@@ -129,7 +131,7 @@ impl Shader {
         if !self.scratch.is_empty() {
             let view = match View::serving(&self.scratch, abilities.has_f16) {
                 // Tiles are written a word at a time, and read far more often in fours.
-                View::Words if abilities.stores_components && std::env::var_os("KW_WORDS").is_none() => View::for_loads(&self.scratch),
+                View::Words if abilities.stores_components => View::for_loads(&self.scratch),
                 view => view,
             };
             let count = scratch_bytes.div_ceil(view.bytes()).max(1);
