@@ -62,7 +62,7 @@ def choose(providers: Sequence[Provider] | None, options: Sequence[Mapping[str, 
         if isinstance(name, Device) or name in ("cpu", "cuda") or ":" in name or "/" in name:
             return Choice(str(name), own, resolve(name), _precision(own))
         if _is_here(name):
-            device = "cpu" if name == CPU else f"{_KINDS[name]}:{own.get('device_id', 0)}"
+            device = "cpu" if name == CPU else f"{_KINDS[name]}:{own.setdefault('device_id', '0')}"
             return Choice(name, own, Device(device), _precision(own))
         available = ", ".join(get_available_providers())
         warnings.warn(f"provider {name!r} is not available, and is passed over; there are {available}", stacklevel=4)

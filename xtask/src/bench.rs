@@ -31,7 +31,7 @@ pub fn bench(arguments: &[&str]) -> Result<()> {
 
 /// The interpreter that has the peers, and the folder of the six models.
 pub fn peers_and_models() -> Result<(PathBuf, PathBuf)> {
-    let folder = std::env::var_os("KERNWAY_BENCH_DIR").map_or_else(|| target_folder().join("bench"), PathBuf::from);
+    let folder = folder();
     let (python, models) = (install_peers(&folder.join("env"))?, folder.join("models"));
     // The exporter writes this file last.
     if !models.join("distilbert.npz").exists() {
@@ -40,7 +40,11 @@ pub fn peers_and_models() -> Result<(PathBuf, PathBuf)> {
     Ok((python, models))
 }
 
-fn install_peers(environment: &Path) -> Result<PathBuf> {
+pub fn folder() -> PathBuf {
+    std::env::var_os("KERNWAY_BENCH_DIR").map_or_else(|| target_folder().join("bench"), PathBuf::from)
+}
+
+pub fn install_peers(environment: &Path) -> Result<PathBuf> {
     let (python, stamp) = (python::interpreter(environment), environment.join("ready"));
     if stamp.exists() {
         return Ok(python);

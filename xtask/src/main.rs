@@ -14,6 +14,7 @@ mod peak;
 mod piglit;
 mod python;
 mod rocm;
+mod python_programs;
 mod shell;
 mod system;
 
@@ -31,6 +32,7 @@ usage: cargo xtask TASK
   piglit [REGEX]   run piglit's OpenCL tests through a node, and natively those that do not pass (slow)
   node-cases [..]  run ONNX's own node cases beside ONNX Runtime, as `test` does; --help lists the options
   large-model      compile and run a model with 2.4 GB of weights, and check the memory that it takes (slow)
+  python-programs  run fastembed and torch.compile on the Python package, in the benchmark's environment (slow)
   operators        rewrite the tables of docs/operators.md from the registry
   lint             rustfmt, clippy, ruff and mypy, and a check of the build without the compiler
   bench [ARGS]     measure speed beside ONNX Runtime and OpenVINO; see bench/README.md
@@ -55,6 +57,7 @@ fn main() -> ExitCode {
         ["piglit", patterns @ ..] => piglit::profile(patterns),
         ["node-cases", rest @ ..] => node_cases(rest),
         ["large-model"] => large_model(),
+        ["python-programs", rest @ ..] => python_programs::check(rest),
         ["operators"] => operators(),
         ["lint"] => lint(),
         ["bench", rest @ ..] => bench::bench(rest),
