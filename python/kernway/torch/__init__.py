@@ -28,7 +28,7 @@ _FURTHER_DECOMPOSITIONS = """
     _adaptive_avg_pool2d _native_batch_norm_legit _native_batch_norm_legit_functional _unsafe_view hardtanh isinf
     leaky_relu elu linalg_vector_norm native_dropout new_empty_strided repeat_interleave.self_int var var_mean
     upsample_nearest1d upsample_nearest2d upsample_nearest3d upsample_bilinear2d upsample_bicubic2d
-    _upsample_nearest_exact1d _upsample_nearest_exact2d log2 log10 exp2 sinc lift_fresh_copy
+    _upsample_nearest_exact1d _upsample_nearest_exact2d
 """.split()
 
 

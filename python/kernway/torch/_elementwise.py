@@ -5,11 +5,11 @@ from typing import Any
 
 import torch
 
-from ._graph import Graph, Value, lowers, require, widened
+from ._graph import Graph, Value, is_whole, lowers, require, widened
 
 _ON_FLOATS = """acos:Acos acosh:Acosh asin:Asin asinh:Asinh atan:Atan atanh:Atanh ceil:Ceil cos:Cos cosh:Cosh erf:Erf
     exp:Exp floor:Floor hardswish:HardSwish log:Log reciprocal:Reciprocal round:Round sigmoid:Sigmoid sin:Sin sinh:Sinh
-    sqrt:Sqrt tan:Tan tanh:Tanh"""
+    expm1:Expm1 log1p:Log1p sqrt:Sqrt tan:Tan tanh:Tanh"""
 
 
 def _pairs(table: str) -> list[list[str]]:
@@ -47,7 +47,7 @@ def _stand_in(value: Any) -> Any:
     """All that type promotion looks at."""
     if isinstance(value, Value):
         return torch.empty([1] * min(value.rank, 1), dtype=value.declared or value.dtype, device="meta")
-    return value if isinstance(value, int | float | complex) else 0
+    return value if isinstance(value, int | float | complex) else 0 if is_whole(value) else 0.0
 
 
 for _name, _operator in _pairs(_ON_FLOATS):

@@ -19,6 +19,8 @@ Lowering: TypeAlias = Callable[..., Any]
 LOWERINGS: dict[Any, Lowering] = {}
 DTYPES = {torch.bool, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64}
 DTYPES |= {torch.float16, torch.bfloat16, torch.float32, torch.float64}
+_ON_REALS = {"ToFloat": "Identity", "OpaqueUnaryFn_sqrt": "Sqrt", "Add": "Add", "Mul": "Mul"}
+_ON_REALS |= {"FloatTrueDiv": "Div", "IntTrueDiv": "Div", "Pow": "Pow", "FloatPow": "Pow"}
 
 
 class NoForm(Exception):
@@ -56,6 +58,10 @@ def element(dtype: torch.dtype) -> int:
 def widened(dtype: torch.dtype) -> torch.dtype:
     """16-bit floats are `float32` inside a graph, and are rounded where the model casts and where they leave."""
     return torch.float32 if dtype in (torch.float16, torch.bfloat16) else dtype
+
+
+def is_whole(number: Any) -> bool:
+    return isinstance(number, int) or (not isinstance(number, float) and bool(number.is_integer))
 
 
 def formula(size: Any) -> Any:
@@ -159,6 +165,8 @@ class Graph:
             return self.convert(value.name, value.dtype, dtype)
         if isinstance(value, int | float | complex):
             return self.constant(value, dtype)
+        if not value.is_integer:
+            return self.convert(self._real(value), torch.float64, dtype)
         return self.convert(self.op("Squeeze", self.size(value), self.constant([0])), torch.int64, dtype)
 
     def convert(self, name: str, source: torch.dtype, dtype: torch.dtype) -> str:
@@ -208,6 +216,19 @@ class Graph:
         require(kind in ("Add", "Mul", "Div", "Mod", "Max", "Min"))
         return functools.reduce(lambda left, right: self.op(kind, left, right), parts)
 
+    def _real(self, number: Any) -> str:
+        """A float that depends on free sizes, such as `1 / sqrt(n)`."""
+        if number.is_number:
+            return self.constant(float(number), torch.float64)
+        if number.is_integer:
+            return self.cast(number, torch.float64)
+        kind = type(number).__name__
+        require(kind in _ON_REALS)
+        parts = [*map(self._real, number.args)]
+        if len(parts) == 1:
+            return self.op(_ON_REALS[kind], *parts)
+        return functools.reduce(lambda left, right: self.op(_ON_REALS[kind], left, right), parts)
+
     def _fresh(self) -> str:
         self._count += 1
         return f"{self._origin}/{self._count}"
@@ -215,5 +236,7 @@ class Graph:
 
 def _number(node: Node) -> Any:
     value = node.meta.get("val")
+    if isinstance(value, torch.SymFloat):
+        return float(value.node.expr) if value.node.expr.is_number else value.node.expr
     require(isinstance(value, int | torch.SymInt))
     return formula(value)

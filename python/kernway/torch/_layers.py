@@ -66,7 +66,7 @@ def _batch_norm(
     g: Graph, x: Value, weight: Any, bias: Any, mean: Value, variance: Value, _: Any, epsilon: float
 ) -> str:
     scale, shift = (g.expand(g.cast(given or default), mean.shape) for given, default in ((weight, 1), (bias, 0)))
-    return g.op("BatchNormalization", x, scale, shift, g.cast(mean), g.cast(variance), epsilon=float(epsilon))
+    return g.op("BatchNormalization", x, scale, shift, g.cast(mean), g.cast(variance), epsilon=1.0 * epsilon)
 
 
 @lowers("native_layer_norm")
@@ -74,7 +74,7 @@ def _layer_norm(g: Graph, x: Value, shape: list[Any], weight: Any, bias: Any, ep
     require(g.dtype == torch.float32)
     scale = g.cast(weight) if weight else g.expand(g.cast(1), shape)
     shift = [g.cast(bias)] if bias else []
-    return g.op("LayerNormalization", x, scale, *shift, axis=-len(shape), epsilon=float(epsilon))
+    return g.op("LayerNormalization", x, scale, *shift, axis=-len(shape), epsilon=1.0 * epsilon)
 
 
 @lowers("native_group_norm")
@@ -82,7 +82,7 @@ def _group_norm(g: Graph, x: Value, weight: Any, bias: Any, *rest: Any) -> str:
     _, channels, _, groups, epsilon = rest
     require(g.dtype == torch.float32)
     scale, shift = (g.expand(g.cast(given or default), [channels]) for given, default in ((weight, 1), (bias, 0)))
-    return g.op("GroupNormalization", x, scale, shift, num_groups=groups, epsilon=float(epsilon))
+    return g.op("GroupNormalization", x, scale, shift, num_groups=groups, epsilon=1.0 * epsilon)
 
 
 def _softmax(g: Graph, operator: str, x: Value, axis: int) -> str:
@@ -98,8 +98,8 @@ lowers("_log_softmax")(lambda g, x, axis, _: _softmax(g, "LogSoftmax", x, axis))
 def _attend(g: Graph, query: Value, key: Value, value: Value, *_: Any) -> str:
     given = g.arguments
     require(given["dropout_p"] == 0 and query.rank == 4 and query.shape[0] == key.shape[0] == value.shape[0])
-    form = {"is_causal": int(given["is_causal"])} | ({} if given["scale"] is None else {"scale": float(given["scale"])})
-    require(form.get("scale", 1) > 0)
+    form = {"is_causal": int(given["is_causal"])} | ({} if given["scale"] is None else {"scale": 1.0 * given["scale"]})
+    require(isinstance(scale := form.get("scale", 1.0), float) and scale > 0)
     masks = []
     if mask := given.get("attn_mask") or given.get("attn_bias"):
         # ONNX would pad a short last axis, where PyTorch broadcasts it.

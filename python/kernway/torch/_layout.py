@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from ._graph import Graph, Value, lowers, require
+from ._graph import Graph, Value, is_whole, lowers, require
 
 _FAR = 1 << 62
 
@@ -29,9 +29,7 @@ def _positions(g: Graph, count: Any) -> str:
 
 @lowers("arange.start_step prims::iota")
 def _range(g: Graph, *_: Any) -> str:
-    dtype = (
-        torch.int64 if all(not isinstance(g.arguments[name], float) for name in ("start", "step")) else torch.float64
-    )
+    dtype = torch.int64 if all(is_whole(g.arguments[name]) for name in ("start", "step")) else torch.float64
     start, step = (g.cast(g.arguments[name], dtype) for name in ("start", "step"))
     steps = g.convert(_positions(g, g.shape[0]), torch.int64, dtype)
     return g.convert(g.op("Add", start, g.op("Mul", steps, step)), dtype, g.dtype)

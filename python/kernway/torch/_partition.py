@@ -132,7 +132,7 @@ class _Division:
         ):
             return False
         is_dense = all(_order(_fake(one)) is not None and _hint(_fake(one).storage_offset()) == 0 for one in used)
-        if not (is_dense or node.target.is_view) or not all(
+        if not (is_dense or node.target.is_view or _is_only_written_back(node)) or not all(
             self._is_usable(_fake(one), False) for one in _tensors(node)
         ):
             return False
@@ -193,7 +193,7 @@ class _Division:
             value_of(node)
         outputs = []
         for node in results:
-            dtype, order = _fake(node).dtype, _order(_fake(node)) or []
+            dtype, order = _fake(node).dtype, _order(_fake(node)) or list(range(_fake(node).dim()))
             stored = graph.convert(graph.transpose(values[node].name, order), widened(dtype), dtype)
             outputs.append((graph.op("Identity", stored), dtype, order))
         operands = {_fake(_tensors(node)[-1]).dtype for node in nodes if _is_product(node)}
@@ -207,6 +207,12 @@ class _Division:
             return segment.run(tensors, sizes)
 
         return target.call_function(run_in_kernway, ([*map(copy, inputs)], sizes))
+
+
+def _is_only_written_back(node: Node) -> bool:
+    """An assignment to a slice has the slice's strides, which nothing then looks at."""
+    scatters = torch.ops.aten.slice_scatter.default, torch.ops.aten.select_scatter.default
+    return all(user.target in scatters and user.args[0] is not node for user in node.users)
 
 
 def _is_product(node: Node) -> bool:

@@ -11,8 +11,8 @@ NAN, INF = float("nan"), float("inf")
 def elementwise(x, y, i):
     special = torch.where(i % 5 == 0, NAN, x)
     unary = "abs acos asin asinh atan atanh ceil cos cosh erf exp floor neg relu round sigmoid sign sin sinh tan tanh"
-    positive = "log log2 reciprocal rsqrt sqrt acosh"
-    layers = [F.silu, F.gelu, F.hardswish, F.hardsigmoid, F.relu6, F.leaky_relu, F.elu]
+    positive = "log log1p expm1 reciprocal rsqrt sqrt acosh"
+    layers = [F.silu, F.gelu, F.hardswish, F.hardsigmoid, F.relu6, F.leaky_relu, F.elu, F.softplus, F.mish]
     return [
         *(getattr(torch, name)(x.tanh() * 0.9) for name in unary.split()),
         *(getattr(torch, name)(x.abs() + 1) for name in positive.split()),

@@ -70,7 +70,7 @@ pub trait Memory {
     }
 }
 
-/// Another library's bytes on a device. The driver checks that they are in one of that device's allocations.
+/// Another library's bytes on a device. The driver checks that the first and the last are in that device's memory.
 pub struct Loan {
     pub address: u64,
     pub bytes: usize,

@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use kernway_device::{Buffer, Result};
+use kernway_device::{Buffer, Error, Loan, Result};
 
 use super::api::{Functions, Status};
 use super::context::{Context, Owned};
@@ -11,14 +11,36 @@ use crate::gpu::WRONG_DOWNLOAD;
 use crate::gpu::library::Handle;
 
 pub struct CudaBuffer {
-    memory: Owned,
+    memory: Backing,
     pub bytes: usize,
     pub context: Arc<Context>,
 }
 
+enum Backing {
+    Own(Owned),
+    Lent(Loan),
+}
+
 impl CudaBuffer {
     pub fn allocate(context: &Arc<Context>, bytes: usize) -> Result<CudaBuffer> {
-        Ok(CudaBuffer { memory: context.allocate("a tensor on the GPU", bytes)?, bytes, context: context.clone() })
+        let memory = Backing::Own(context.allocate("a tensor on the GPU", bytes)?);
+        Ok(CudaBuffer { memory, bytes, context: context.clone() })
+    }
+
+    pub fn borrow(context: &Arc<Context>, loan: Loan) -> Result<CudaBuffer> {
+        let (Loan { address, bytes, .. }, driver, name) = (&loan, context.driver, &context.name);
+        let refuse = |cause: String| Error::Refused(format!("{cause}; pass a host array, or a tensor on that device"));
+        let nvidia =
+            driver.maker.nvidia().ok_or_else(|| refuse(format!("{name} cannot share memory with other libraries")))?;
+        let _current = context.enter()?;
+        let is_here = |offset: usize| nvidia.device_at(address.saturating_add(offset as u64)) == Some(context.device);
+        if *bytes > 0 && !(is_here(0) && is_here(bytes - 1)) {
+            return Err(refuse(format!("the {bytes} bytes at {address:#x} are not in the memory of {name}")));
+        }
+        // SAFETY: null is the default stream, which always exists.
+        driver
+            .check("wait for another library's work", unsafe { (driver.api.cuStreamSynchronize)(Handle::default()) })?;
+        Ok(CudaBuffer { bytes: *bytes, memory: Backing::Lent(loan), context: context.clone() })
     }
 
     pub fn upload(context: &Arc<Context>, from: &[u8]) -> Result<CudaBuffer> {
@@ -43,7 +65,10 @@ impl CudaBuffer {
     }
 
     pub fn address(&self) -> u64 {
-        self.memory.handle.0 as u64
+        match &self.memory {
+            Backing::Own(memory) => memory.handle.0 as u64,
+            Backing::Lent(loan) => loan.address,
+        }
     }
 
     /// Enqueues a copy on a stream of its own, so that it waits for no run, and waits for it.
@@ -60,6 +85,14 @@ impl CudaBuffer {
 }
 
 impl Buffer for CudaBuffer {
+    fn address(&self) -> Option<u64> {
+        self.context.driver.maker.nvidia().map(|_| CudaBuffer::address(self))
+    }
+
+    fn copy_to(&self, loan: Loan) -> Result<()> {
+        CudaBuffer::borrow(&self.context, loan)?.copy_from(self)
+    }
+
     fn download(&self, to: &mut [u8]) -> Result<()> {
         if to.len() != self.bytes {
             return Err(WRONG_DOWNLOAD);

@@ -16,7 +16,7 @@ pub struct Context {
     /// What `--device` calls it.
     pub name: String,
     pub info: Info,
-    device: i32,
+    pub device: i32,
     handle: Handle,
 }
 

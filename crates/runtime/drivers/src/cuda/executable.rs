@@ -6,7 +6,7 @@ use std::ffi::CStr;
 use std::sync::Arc;
 
 use kernway_base::{CheckedCall, GpuGrid, GpuKernel, GpuLevel, LibraryCall, TensorMap};
-use kernway_device::{Buffer, Error, Executable, Image, Memory, Queue, Result, SharedBytes};
+use kernway_device::{Buffer, Error, Executable, Image, Loan, Memory, Queue, Result, SharedBytes};
 
 use super::api;
 use super::buffer::CudaBuffer;
@@ -108,6 +108,10 @@ impl Memory for CudaExecutable {
 
     fn upload(&self, bytes: &[u8]) -> Result<Box<dyn Buffer>> {
         Ok(Box::new(CudaBuffer::upload(&self.0.context, bytes)?))
+    }
+
+    fn borrow(&self, loan: Loan) -> Result<Box<dyn Buffer>> {
+        Ok(Box::new(CudaBuffer::borrow(&self.0.context, loan)?))
     }
 }
 

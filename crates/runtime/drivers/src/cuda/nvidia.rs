@@ -17,6 +17,7 @@ const DEVICE_COMPUTE_CAPABILITY_MAJOR: i32 = 75;
 const DEVICE_COMPUTE_CAPABILITY_MINOR: i32 = 76;
 const DEVICE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN: i32 = 97;
 pub const FUNCTION_MAX_DYNAMIC_SHARED_SIZE_BYTES: i32 = 8;
+const POINTER_DEVICE_ORDINAL: i32 = 9;
 const LAUNCH_PROGRAMMATIC_STREAM_SERIALIZATION: u32 = 6;
 
 const TERMS: Terms = Terms {
@@ -58,6 +59,7 @@ function_table!(Functions {
     fn cuDevicePrimaryCtxRelease_v2(device: i32) -> Status;
     fn cuCtxPushCurrent_v2(context: Handle) -> Status;
     fn cuCtxPopCurrent_v2(context: *mut Handle) -> Status;
+    fn cuPointerGetAttribute(value: *mut i32, attribute: i32, address: u64) -> Status;
     fn cuFuncSetAttribute(function: Handle, attribute: i32, value: i32) -> Status;
     fn cuLaunchKernelEx(
         config: *const LaunchConfig, function: Handle, parameters: *const *const c_void, extra: *const *const c_void,
@@ -111,6 +113,14 @@ fn start(file: &str) -> Result<Driver, String> {
 }
 
 impl Nvidia {
+    /// The number of the device whose memory has this address.
+    pub fn device_at(&self, address: u64) -> Option<i32> {
+        let mut ordinal = 0;
+        // SAFETY: it writes one integer, and only looks the address up.
+        (unsafe { (self.api.cuPointerGetAttribute)(&mut ordinal, POINTER_DEVICE_ORDINAL, address) } == SUCCESS)
+            .then_some(ordinal)
+    }
+
     fn cuda_release(&self) -> String {
         format!("{}.{}", self.version / 1000, self.version % 1000 / 10)
     }
