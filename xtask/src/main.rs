@@ -13,8 +13,9 @@ mod package;
 mod peak;
 mod piglit;
 mod python;
-mod rocm;
 mod python_programs;
+mod ray;
+mod rocm;
 mod shell;
 mod system;
 
@@ -34,10 +35,12 @@ usage: cargo xtask TASK
   large-model      compile and run a model with 2.4 GB of weights, and check the memory that it takes (slow)
   python-programs  run fastembed and torch.compile on the Python package, in the benchmark's environment (slow)
   operators        rewrite the tables of docs/operators.md from the registry
+  ray [TEST]..     test kernway.ray on a local Ray cluster of two nodes (slow)
   lint             rustfmt, clippy, ruff and mypy, and a check of the build without the compiler
   bench [ARGS]     measure speed beside ONNX Runtime and OpenVINO; see bench/README.md
   bench generation measure greedy decoding beside ONNX Runtime
   bench remote     measure runs on a node beside plain TCP
+  bench ray        measure Ray Data beside two plain processes
   fuzz NAME SECS   run a fuzz target: frames, 842, onnx or module
   c-runtime DIR    build the small runtime's libraries, and lay them out under DIR with their header
   arm build        cross-build the node and the small runtime for 64-bit Arm Linux
@@ -60,6 +63,8 @@ fn main() -> ExitCode {
         ["python-programs", rest @ ..] => python_programs::check(rest),
         ["operators"] => operators(),
         ["lint"] => lint(),
+        ["ray", rest @ ..] => ray::test(rest),
+        ["bench", "ray", rest @ ..] => ray::bench(rest),
         ["bench", rest @ ..] => bench::bench(rest),
         ["fuzz", target, seconds] => fuzz::fuzz(target, seconds),
         ["c-runtime", prefix] => c_runtime::build(prefix.as_ref()),

@@ -13,14 +13,18 @@ const USABLE: &str = "import sys, venv, ensurepip; sys.exit(sys.version_info < (
 
 /// The interpreter of an environment that holds `xtask/requirements.txt`, made if it is missing or stale.
 pub fn test_environment() -> Result<PathBuf> {
-    let folder = target_folder().join("python");
-    let (python, stamp) = (interpreter(&folder), folder.join("installed.txt"));
-    let requirements = root().join("xtask/requirements.txt");
+    environment(&target_folder().join("python"), "xtask/requirements.txt")
+}
+
+/// The same for any folder, and any list of requirements in the checkout.
+pub fn environment(folder: &Path, requirements: &str) -> Result<PathBuf> {
+    let (python, stamp) = (interpreter(folder), folder.join("installed.txt"));
+    let requirements = root().join(requirements);
     let wanted = fs::read(&requirements)?;
     if fs::read(&stamp).is_ok_and(|installed| installed == wanted) && succeeds(&python, &["--version"]) {
         return Ok(python);
     }
-    create(&folder)?;
+    create(folder)?;
     run(pip(&python, "install").arg("--requirement").arg(requirements))?;
     fs::write(stamp, wanted)?;
     Ok(python)
