@@ -10,7 +10,7 @@ use crate::sandbox::{Sandbox, assert_mentions};
 
 static DEVICES: LazyLock<Value> = LazyLock::new(|| Sandbox::new().kernway("devices --json").json());
 
-fn find(device: &str) -> Option<&'static Value> {
+pub fn find(device: &str) -> Option<&'static Value> {
     DEVICES.as_array().unwrap().iter().find(|listed| listed["name"] == device)
 }
 

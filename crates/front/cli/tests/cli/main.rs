@@ -22,3 +22,4 @@ mod sandbox;
 #[path = "../../../../../tests/skip.rs"]
 mod skip;
 mod tvm;
+mod wgpu;

@@ -2,6 +2,9 @@
 #![allow(unsafe_code)]
 
 use std::collections::HashMap;
+use std::fs;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::path::Path;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use kernway_base::CheckedCall;
@@ -86,6 +89,18 @@ fn read_kernel(context: &Context, code: &[u8], entry: &EntryPoint<'_>) -> Result
     Ok(Kernel { name: entry.name.into(), shader, library })
 }
 
+/// A shader is whole only here, so `--emit` cannot print it.
+fn save_if_asked(source: &str) -> Result<()> {
+    let Some(folder) = std::env::var_os("KERNWAY_WGPU_SHADERS").filter(|folder| !folder.is_empty()) else {
+        return Ok(());
+    };
+    let hash = BuildHasherDefault::<DefaultHasher>::default().hash_one(source);
+    let path = Path::new(&folder).join(format!("{hash:016x}.wgsl"));
+    fs::create_dir_all(&folder).and_then(|()| fs::write(&path, source)).map_err(|error| {
+        Error::Unavailable(format!("cannot write {}: {error}; check KERNWAY_WGPU_SHADERS", path.display()))
+    })
+}
+
 fn upload(context: &Context, weights: &[SharedBytes]) -> Result<Vec<Region>> {
     let room = |weight: &SharedBytes| bytes_of(weight).len().max(1).next_multiple_of(context.rules().alignment);
     let (mut regions, mut rest) = (Vec::new(), weights);
@@ -147,7 +162,9 @@ impl Loaded {
         };
         let entries =
             Vec::from_iter((0..).zip(types.chain(self.abilities.cuts_loops.then_some(storage(false)))).map(entry));
-        let source = ShaderSource::Wgsl(shader.complete(&self.abilities, interface).into());
+        let source = shader.complete(&self.abilities, interface);
+        save_if_asked(&source)?;
+        let source = ShaderSource::Wgsl(source.into());
         self.context.attempt(&format!("build kernel {name:?}"), || {
             let group =
                 device.create_bind_group_layout(&wgpu::BindGroupLayoutDescriptor { label: None, entries: &entries });

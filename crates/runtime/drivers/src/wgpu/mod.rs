@@ -18,7 +18,7 @@ use std::sync::Arc;
 
 use context::Context;
 use kernway_device::{Device, DeviceId, Executable, Image, Result};
-pub use shader::{Abilities, Interface, Reach, Shader};
+use shader::Abilities;
 
 use crate::gpu::Info;
 
@@ -32,8 +32,11 @@ pub fn describe(id: DeviceId) -> Result<Info> {
 }
 
 pub fn open(id: DeviceId) -> Result<Box<dyn Device>> {
-    let is_plain = std::env::var_os("KERNWAY_WGPU_EXTENSIONS").is_some_and(|choice| choice == "off");
-    if is_plain { open_without_extensions(id) } else { Wgpu::open(id, |abilities| abilities) }
+    match std::env::var("KERNWAY_WGPU_EXTENSIONS").as_deref() {
+        Ok("off") => open_without_extensions(id),
+        Ok("metal") => Wgpu::open(id, |own| Abilities { has_f64: false, stores_components: false, ..own }),
+        _ => Wgpu::open(id, |own| own),
+    }
 }
 
 /// As if the adapter had no subgroups, `f16` or `f64`, so that what stands in for them can be tested on any.

@@ -74,10 +74,6 @@ impl Shader {
         Shader { uses_f64: body.contains("f64"), source, threads, buffers, scratch, swaps }
     }
 
-    pub fn threads(&self) -> u32 {
-        self.threads
-    }
-
     /// The positions of the buffers that it touches.
     pub fn buffers(&self) -> impl Iterator<Item = usize> {
         self.buffers.keys().copied()
