@@ -19,7 +19,10 @@ mod rocm;
 mod shell;
 mod system;
 
+use std::panic::resume_unwind;
+use std::path::PathBuf;
 use std::process::{Command, ExitCode};
+use std::thread;
 
 use anyhow::{Result, ensure};
 
@@ -55,7 +58,7 @@ usage: cargo xtask TASK
 fn main() -> ExitCode {
     let arguments: Vec<_> = std::env::args().skip(1).collect();
     let result = match arguments.iter().map(String::as_str).collect::<Vec<_>>().as_slice() {
-        ["setup"] => setup(),
+        ["setup"] => setup().map(|python| println!("{}", python.display())),
         ["test", rest @ ..] => test(rest),
         ["piglit", patterns @ ..] => piglit::profile(patterns),
         ["node-cases", rest @ ..] => node_cases(rest),
@@ -90,20 +93,24 @@ fn main() -> ExitCode {
     )
 }
 
-fn setup() -> Result<()> {
+/// Returns the tests' Python.
+fn setup() -> Result<PathBuf> {
     let python = python::test_environment()?;
     system::install();
     rocm::unpack_headers();
     opencl::test_variables();
     python::hls_headers(&python)?;
-    println!("{}", python.display());
-    Ok(())
+    Ok(python)
 }
 
 fn test(arguments: &[&str]) -> Result<()> {
-    let python = python::test_environment()?;
-    system::install();
-    rocm::unpack_headers();
+    let python = thread::scope(|scope| {
+        // Setting up mostly waits for downloads, and the build needs none of them.
+        let python = scope.spawn(setup);
+        // `cargo test` builds no shared library, and the tests load the OpenCL driver.
+        run(&mut cargo(&["build", "--workspace", "--locked", "--lib", "--tests"]))?;
+        python.join().unwrap_or_else(|panic| resume_unwind(panic))
+    })?;
     // The test harness has no way to skip at run time, so a test that cannot run appends its reason to this file.
     let skipped = shell::target_folder().join("skipped-tests.txt");
     std::fs::write(&skipped, "")?;
@@ -111,8 +118,6 @@ fn test(arguments: &[&str]) -> Result<()> {
         Some(chosen) => chosen.into(),
         None => python::packages_folder(&python)?,
     };
-    // `cargo test` builds no shared library, and the tests load the OpenCL driver.
-    run(&mut cargo(&["build", "--workspace", "--locked", "--lib", "--tests"]))?;
     let result = run(cargo(&["test", "--workspace", "--locked", "--no-fail-fast"])
         .args(arguments)
         .env("KERNWAY_NVRTC", nvrtc)
