@@ -3,7 +3,7 @@
 //! Vulkan and Metal let their compilers regroup sums and assume that no NaN occurs. The elementary functions survive
 //! neither, so results pass through `exact`, which hides them, and comparisons look at the bits.
 
-use kernway_base::DType::{self, Bool, F32, F64, U32, U64};
+use kernway_base::DType::{self, Bool, F32, F64, I64, U32, U64};
 use kernway_kir::{BinaryOp, Expr, UnaryOp, Value};
 
 use super::Printer;
@@ -81,8 +81,8 @@ impl Printer<'_> {
             (F32 | F64, ..) => on_floats(op, a, b, dtype),
             (Bool, ..) => on_truths(op, a, b),
             (U32 | U64, BinaryOp::Div, Some(known)) if known.is_power_of_two() => format!("{a} >> {}u", known.ilog2()),
-            // A constant divisor becomes a multiplication, which is cheaper than the function's branch.
-            (U64, BinaryOp::Div, None) => format!("quotient_u64({a}, {b})"),
+            (I64 | U64, BinaryOp::Div, _) => format!("quotient_{dtype}({a}, {b})"),
+            (I64 | U64, BinaryOp::Rem, _) => format!("{a} - quotient_{dtype}({a}, {b}) * {b}"),
             _ => on_integers(op, a, b, dtype),
         }
     }

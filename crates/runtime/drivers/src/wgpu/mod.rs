@@ -34,7 +34,7 @@ pub fn describe(id: DeviceId) -> Result<Info> {
 pub fn open(id: DeviceId) -> Result<Box<dyn Device>> {
     match std::env::var("KERNWAY_WGPU_EXTENSIONS").as_deref() {
         Ok("off") => open_without_extensions(id),
-        Ok("metal") => Wgpu::open(id, |own| Abilities { has_f64: false, stores_components: false, ..own }),
+        Ok("metal") => Wgpu::open(id, Abilities::at_most_metals),
         _ => Wgpu::open(id, |own| own),
     }
 }

@@ -75,6 +75,8 @@ pub const CASES: &[(&str, Build)] = &[
     ("conv-1x1-plain", |n| conv(n, shape![1, 14, 14, 256], 64, square(1, 1), 1)),
     ("conv-1x1-stride-2", |n| conv(n, shape![2, 15, 14, 64], 128, square(1, 2), 1)),
     ("conv-3x3-padded", |n| conv(n, shape![1, 28, 28, 64], 64, square(3, 1), 1)),
+    // On a large GPU, each thread loads for two rows of its tile.
+    ("conv-3x3-tall-tiles", |n| conv(n, shape![1, 56, 56, 64], 64, square(3, 1), 1)),
     ("conv-3x3-stride-2", |n| conv(n, shape![1, 28, 27, 128], 96, square(3, 2), 1)),
     ("conv-3x3-dilated", |n| conv(n, shape![1, 13, 17, 32], 48, Square { dilation: 2, ..square(3, 1) }, 1)),
     ("conv-3x3-long-sum", |n| conv(n, shape![1, 7, 7, 512], 128, square(3, 1), 1)),

@@ -40,10 +40,22 @@ fn i32_of_f32(x: f32) -> i32 { return select(0i, select(i32(x), 0x7fffffffi, x >
 fn i64_of_f32(x: f32) -> i64 { return select(0li, select(i64(x), 0x7fffffffffffffffli, x >= 0x1p63f), is_number(x)); }
 fn u64_of_f32(x: f32) -> u64 { return select(0lu, select(u64(x), 0xfffffffffffffffflu, x >= 0x1p64f), is_number(x)); }
 
-// A GPU divides in software, and takes several times as long over 64 bits.
+// No driver is asked to divide 64 bits: NVIDIA's 580 gets some divisions by a constant wrong.
 fn quotient_u64(a: u64, b: u64) -> u64 {
   if (a | b) >> 32u == 0lu { return u64(u32(a) / u32(b)); }
-  return a / b;
+  var rest = a;
+  var quotient = 0lu;
+  for (var place = 63u + zero; place < 64u; place--) {
+    if rest >> place >= b { rest -= b << place; quotient |= 1lu << place; }
+  }
+  return quotient;
+}
+
+fn size_i64(x: i64) -> u64 { return select(bitcast<u64>(x), 0lu - bitcast<u64>(x), x < 0li); }
+
+fn quotient_i64(a: i64, b: i64) -> i64 {
+  let size = quotient_u64(size_i64(a), size_i64(b));
+  return bitcast<i64>(select(size, 0lu - size, (a < 0li) != (b < 0li)));
 }
 
 // By hand, since an adapter may round its own way.

@@ -62,7 +62,7 @@ fn divide_f64(a: u64, b: u64) -> u64 {
   var rest = x.digits;
   var quotient = 0lu;
   for (var done = 0u; done < 55u; done += 11u) {
-    let part = (rest << 11u) / divisor;
+    let part = quotient_u64(rest << 11u, divisor);
     rest = (rest << 11u) - part * divisor;
     quotient = (quotient << 11u) + part;
   }

@@ -23,6 +23,13 @@ pub struct Abilities {
     pub cuts_loops: bool,
 }
 
+impl Abilities {
+    /// wgpu promises no more than four threads in one of Metal's subgroups.
+    pub fn at_most_metals(self) -> Abilities {
+        Abilities { subgroup: self.subgroup.min(4), has_f64: false, stores_components: false, ..self }
+    }
+}
+
 /// A kernel's source, and what that calls.
 pub struct Shader {
     source: String,
