@@ -30,7 +30,7 @@ fn takes(library: Library, graph: &Graph, node: NodeId) -> bool {
 }
 
 /// `f32` wherever the library can write it.
-fn result_type(library: Library, operands: DType) -> DType {
+pub(crate) fn result_type(library: Library, operands: DType) -> DType {
     match library {
         Library::Cublas | Library::Blas | Library::Xnnpack | Library::Mps | Library::Rocblas => DType::F32,
         Library::Cudnn | Library::Miopen => operands,

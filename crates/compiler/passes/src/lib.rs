@@ -27,7 +27,7 @@ use fold_batch_norms::fold_batch_norms;
 pub use fold_constants::fold_constants;
 pub use keep_caches::keep_caches;
 use quantization::recognize_quantized;
-pub use quantization::spell_out_quantized;
+pub use quantization::{is_quantized, spell_out_quantized};
 use recognize_attention::recognize_attention;
 use recognize_gelu::recognize_gelu;
 use recognize_layer_norm::recognize_layer_norm;

@@ -20,7 +20,7 @@ use kernway_kir::Kernel;
 use kernway_module::Program;
 use kernway_module::plan;
 pub use kernway_passes::keep_caches;
-use kernway_passes::{fold_constants, optimize, spell_out_quantized};
+use kernway_passes::{fold_constants, is_quantized, optimize, spell_out_quantized};
 use rayon::prelude::*;
 pub use schedule::{Schedule, interface};
 pub use segments::compile_segments;
@@ -164,12 +164,14 @@ pub fn nvrtc() -> Result<LibraryInfo, Error> {
 
 fn pack(mut graph: Graph, target: &Target) -> Result<Graph, Error> {
     graph = written::prepare(graph, target.device())?;
+    let has_integer_sums = is_quantized(&graph);
     graph = spell_out_quantized(graph, &|graph, node| {
         matches!(target, Target::Cpu(_)) && cpu::has_quantized_kernel(graph, node)
     })?;
     name_problems(&mut graph);
     let packed = match target {
         Target::Cpu(cpu) => cpu::pack(&graph, cpu)?,
+        Target::Gpu(gpu) if has_integer_sums => gpu::pack(&graph, &gpu.with_exact_sums())?,
         Target::Gpu(gpu) => gpu::pack(&graph, gpu)?,
     };
     // It holds the weights too, and folding can free each only if nothing else does.

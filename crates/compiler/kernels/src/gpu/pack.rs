@@ -1,7 +1,7 @@
 //! Gives contractions the form that the tensor cores take. In `f32`, and for what they cannot take, the portable
 //! templates read the graph as it is.
 
-use kernway_base::{DType, Dim, GpuLevel, Precision, Tensor, element_count};
+use kernway_base::{DType, Dim, GpuLevel, Library, Precision, Tensor, element_count};
 use kernway_graph::{BinaryOp, CachePorts, Graph, NodeId, Op, Packed, Result, Window};
 
 use super::Gpu;
@@ -11,7 +11,7 @@ use super::precision::{behind_layout, narrow, narrow_operands, operand_type, sto
 use super::split_sums::{add_parts, split_sums};
 use super::tensor::{COLUMN_GROUP, PIECE_BYTES, ROW_BYTES, splits};
 use crate::fusion::is_window;
-use crate::library::hand_over;
+use crate::library::{hand_over, result_type};
 use crate::name_problems;
 use crate::template::is_shallow;
 
@@ -19,6 +19,14 @@ use crate::template::is_shallow;
 const MAX_WINDOW_REACH: usize = 96;
 const MAX_STRIDE: usize = 8;
 const MAX_HEAD_FEATURES: usize = 256;
+
+impl Gpu {
+    /// Without the libraries that would round their sums to 16 bits.
+    pub fn with_exact_sums(&self) -> Gpu {
+        let is_exact = |library: &Library| result_type(*library, operand_type(self.precision)) == DType::F32;
+        Gpu { libraries: self.libraries.iter().filter(is_exact).collect(), ..*self }
+    }
+}
 
 pub fn pack(graph: &Graph, gpu: &Gpu) -> Result<Graph> {
     let mut graph = parallelize_orders(merge_projections(graph)?, gpu)?;

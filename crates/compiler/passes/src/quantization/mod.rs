@@ -37,6 +37,6 @@ pub fn recognize_quantized(graph: Graph) -> Result<Graph> {
     requantize::shorten_round_trips(&graph)
 }
 
-fn is_quantized(graph: &Graph) -> bool {
+pub fn is_quantized(graph: &Graph) -> bool {
     graph.ids().any(|id| matches!(graph[id].op, Op::Quantized(_)))
 }

@@ -13,6 +13,20 @@ fn the_plan_names_the_libraries_calls() {
 }
 
 #[test]
+fn integer_sums_go_to_no_library_that_would_round_them() {
+    let sandbox = Sandbox::new();
+    sandbox.python(
+        "
+        nodes, weights = [node('ConvInteger', ['x', 'w'], ['y'])], {'w': rng.integers(0, 255, (16, 16, 3, 3), 'u1')}
+        save_model('m.onnx', nodes, {'x': ('u1', [1, 16, 9, 9])}, {'y': ('i4', [1, 16, 7, 7])}, weights)",
+    );
+    for (precision, is_called) in [("f32", true), ("f16", false), ("bf16", false)] {
+        let command = format!("compile m.onnx --target cuda:sm_90 --libs cudnn --precision {precision} --emit plan");
+        assert_eq!(sandbox.kernway(&command).succeeds().out.contains("cudnn_conv_"), is_called, "{precision}");
+    }
+}
+
+#[test]
 fn a_target_that_cannot_call_a_library_is_refused_by_name() {
     let sandbox = Sandbox::new();
     // The module in the cache must not answer for one with libraries.
