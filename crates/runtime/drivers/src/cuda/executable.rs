@@ -28,7 +28,7 @@ pub struct Loaded {
     pub kernels: Vec<Routine>,
     pub weight_addresses: Vec<u64>,
     // What the functions and addresses above point into.
-    _modules: Vec<Owned>,
+    _modules: Vec<Module>,
     _weights: Owned,
 }
 
@@ -77,7 +77,7 @@ impl CudaExecutable {
                     new.insert(module)
                 }
             };
-            let kernel = Kernel::find(context, module, &symbol, kernel)?;
+            let kernel = Kernel::find(context, &module.loaded, &symbol, kernel)?;
             kernels.push(match checked_call(image.code, entry) {
                 Some(checked) => {
                     find_library(checked.call.library).map(|_| Routine::Checked { own: kernel, checked })?
@@ -115,7 +115,13 @@ impl Memory for CudaExecutable {
     }
 }
 
-fn load_module(context: &Arc<Context>, name: &str, cubin: &[u8]) -> Result<Owned> {
+/// HIP reads the image where it lies, so that outlives the module.
+struct Module {
+    loaded: Owned,
+    _image: Vec<u8>,
+}
+
+fn load_module(context: &Arc<Context>, name: &str, cubin: &[u8]) -> Result<Module> {
     // The driver takes no length, and reads what is not ELF as a C string.
     let terminated = [cubin, &[0]].concat();
     let (driver, mut status) = (context.driver, api::SUCCESS);
@@ -125,7 +131,7 @@ fn load_module(context: &Arc<Context>, name: &str, cubin: &[u8]) -> Result<Owned
         status
     });
     let remedy = match status {
-        api::SUCCESS => return module,
+        api::SUCCESS => return module.map(|loaded| Module { loaded, _image: terminated }),
         api::OUT_OF_MEMORY => "end other programs that use the GPU".into(),
         api::INVALID_IMAGE | api::NO_BINARY_FOR_GPU | api::INVALID_PTX | api::UNSUPPORTED_PTX | api::INVALID_SOURCE => {
             driver.maker.remedy_for_code(context.info.level)

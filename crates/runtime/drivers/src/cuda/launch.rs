@@ -73,7 +73,9 @@ impl Launch {
                 let mut pair = Pair { context: &loaded.context, libraries, own, checked, symbols: &symbols };
                 let run = |side, operands: [&[u8]; 2], result: &mut [u8]| pair.run(side, operands, result);
                 let is_trusted = trust_library(&loaded.context.name, &checked.call, &symbols, run)?;
-                pair.work(if is_trusted { Side::Library } else { Side::Own }, &words[..buffers])?
+                // A library may refuse a shape near one that it took.
+                let planned = is_trusted.then(|| pair.work(Side::Library, &words[..buffers]).ok()).flatten();
+                planned.map_or_else(|| pair.work(Side::Own, &words[..buffers]), Ok)?
             }
         };
         Ok(Launch { kernel: call.kernel, work })
@@ -131,14 +133,24 @@ impl Pair<'_> {
     fn run(&mut self, side: Side, [left, right]: [&[u8]; 2], result: &mut [u8]) -> Result<()> {
         let (context, name, stream) = (self.context, self.own.name.as_str(), self.libraries.stream());
         let buffers = [&*result, left, right].into_iter().map(|bytes| CudaBuffer::upload(context, bytes));
-        let buffers = buffers.collect::<Result<Vec<_>>>()?;
+        let mut buffers = buffers.collect::<Result<Vec<_>>>()?;
         let work = self.work(side, &Vec::from_iter(buffers.iter().map(CudaBuffer::address)))?;
-        let enqueued = work.enqueue(name, context.driver, stream, false, 0);
+        let enqueue = || work.enqueue(name, context.driver, stream, false, 0);
         // SAFETY: the stream is alive.
-        match unsafe { (context.driver.api.cuStreamSynchronize)(stream) } {
-            api::SUCCESS => enqueued.and_then(|()| buffers[0].download(result)),
+        let wait = |enqueued: Result<()>| match unsafe { (context.driver.api.cuStreamSynchronize)(stream) } {
+            api::SUCCESS => enqueued,
             status => Err(fault(&context.name, &context.driver.explain(status), [name].into_iter())),
+        };
+        wait(enqueue())?;
+        if side == Side::Library {
+            // Runs replay a graph, so that is what must be right. The first call did what a capture forbids.
+            let graph = record(context, stream, enqueue)?;
+            buffers[0].copy_from(&CudaBuffer::upload(context, result)?)?;
+            // SAFETY: the graph's buffers live until the wait is over.
+            let status = unsafe { (context.driver.api.cuGraphLaunch)(graph.handle, stream) };
+            wait(context.driver.check("launch a library's graph", status))?;
         }
+        buffers[0].download(result)
     }
 }
 
@@ -193,16 +205,22 @@ pub fn capture<'a>(
     launches: impl Iterator<Item = &'a Launch> + Clone,
     stamps: Option<u64>,
 ) -> Result<Owned> {
+    // Only a kernel of ours may be overlapped: a library's work need not even end with a kernel.
+    let may_overlap = [false].into_iter().chain(launches.clone().map(|before| !before.is_library()));
+    record(&loaded.context, stream, || {
+        launches.zip(may_overlap).enumerate().try_for_each(|(position, (launch, may))| {
+            launch.enqueue_with(loaded, stream, may, stamps.map_or(0, |first| first + (position * STAMP_BYTES) as u64))
+        })
+    })
+}
+
+fn record(context: &Arc<Context>, stream: Handle, enqueue: impl FnOnce() -> Result<()>) -> Result<Owned> {
     const ACTION: &str = "record a graph of kernels";
-    let (context, functions) = (&loaded.context, &loaded.context.driver.api);
+    let functions = &context.driver.api;
     // SAFETY: the stream is alive, and this thread ends the capture on every path.
     let status = unsafe { (functions.cuStreamBeginCapture_v2)(stream, api::CAPTURE_MODE_THREAD_LOCAL) };
     context.driver.check(ACTION, status)?;
-    // Only a kernel of ours may be overlapped: a library's work need not even end with a kernel.
-    let may_overlap = [false].into_iter().chain(launches.clone().map(|before| !before.is_library()));
-    let enqueued = launches.zip(may_overlap).enumerate().try_for_each(|(position, (launch, may))| {
-        launch.enqueue_with(loaded, stream, may, stamps.map_or(0, |first| first + (position * STAMP_BYTES) as u64))
-    });
+    let enqueued = enqueue();
     // SAFETY: it writes one handle.
     let graph = context
         .create(ACTION, functions.cuGraphDestroy, |api, graph| unsafe { (api.cuStreamEndCapture)(stream, graph) });

@@ -43,5 +43,5 @@ pub fn choose(loaded: &Loaded, launch: Launch, report: &Region) -> Result<Choice
         context.queue.submit(steps::encode(context, &steps, None));
         output.download(result)
     })?;
-    Ok(if is_trusted { Choice::Library(call(&launch.regions)?) } else { Choice::Own(own) })
+    Ok(is_trusted.then(|| call(&launch.regions).ok()).flatten().map_or(Choice::Own(own), Choice::Library))
 }
