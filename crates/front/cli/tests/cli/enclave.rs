@@ -116,6 +116,14 @@ fn a_bundle_runs_under_gramine_direct_with_its_files_encrypted() {
     assert_mentions(&script("try wrong").exits_with(1).err, &["cannot read /model/model.kwm"]);
     script("get wrong nothing").fails_saying(&["not encrypted with wrong"]);
     assert!(sandbox.list("nothing").is_empty());
+
+    fs::create_dir(sandbox.path("bad")).unwrap();
+    sandbox.python("np.savez('bad/zero_to_nine.npz', other=floats(1))");
+    script("put key zero_to_nine.npz bad/zero_to_nine.npz").fails_saying(&["two inputs are named"]);
+    script("put key bad/zero_to_nine.npz").succeeds();
+    script("try key").exits_with(1);
+    script("get key results").fails_saying(&["zero_to_nine.error"]);
+    assert_eq!(sandbox.list("results"), [sandbox.path("results/zero_to_nine.error")]);
 }
 
 #[test]

@@ -91,12 +91,18 @@ put:*)
     need gramine-sgx-pf-crypt
     take_key "$1"
     shift
+    names=/
     for input; do
         case $input in *.[nN][pP][zZ]) ;; *) fail "$input is not an .npz file" ;; esac
         [ -f "$(outside "$input")" ] || fail "there is no file $input"
-        crypt encrypt -w "$key" -i "$(outside "$input")" -o "data/in/${input##*/}"
+        case $names in */"${input##*/}"/*) fail "two inputs are named ${input##*/}; rename one" ;; esac
+        names=$names${input##*/}/
+    done
+    for input; do
+        name=${input##*/}
+        crypt encrypt -w "$key" -i "$(outside "$input")" -o "data/in/$name"
         # An earlier answer would pass for this input's.
-        rm -f "data/out/${input##*/}"
+        rm -f "data/out/$name" "data/out/${name%.*}.error"
     done
     ;;
 get:2)
@@ -106,11 +112,17 @@ get:2)
     [ -n "$(ls data/out)" ] || fail "there are no outputs yet"
     mkdir -p "$folder"
     trap 'rm -f "$folder/.partial"' EXIT
+    failed=
     for output in data/out/*; do
         crypt decrypt --verify -w "$key" -i "$output" -o "$folder/.partial" ||
             fail "$output was not encrypted with $1, or has been changed or renamed"
-        mv "$folder/.partial" "$folder/${output##*/}"
+        name=${output##*/}
+        # What an earlier run of that name left there would pass for this one's.
+        rm -f "$folder/${name%.*}".[nN][pP][zZ] "$folder/${name%.*}.error"
+        mv "$folder/.partial" "$folder/$name"
+        case $name in *.error) failed="$failed $name" ;; esac
     done
+    [ -z "$failed" ] || fail "some runs failed; their causes are in $2:$failed"
     ;;
 try:1)
     need gramine-direct
@@ -131,6 +143,8 @@ sign:*)
         fail "this enclave could never get its key; make the bundle again with --key-server, or use \`try-sgx\`"
     need_sealed
     need gramine-manifest gramine-sgx-sign
+    # A trial that was killed has left the key.
+    rm -f trial.manifest trial.manifest.sgx trial.sig
     gramine-manifest kernway.manifest.template kernway.manifest
     gramine-sgx-sign --manifest kernway.manifest --output kernway.manifest.sgx "$@"
     ;;
