@@ -447,6 +447,7 @@ def main() -> int:
             Path(scratch, "vendors").mkdir()
             Path(scratch, "vendors/nvidia.icd").write_text("libnvidia-opencl.so.1\n")
             os.environ["OCL_ICD_VENDORS"] = f"{scratch}/vendors/"
+            os.environ.pop("OCL_ICD_FILENAMES", None)
         try:
             run_parts(bench)
         finally:
