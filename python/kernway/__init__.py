@@ -5,7 +5,7 @@
 
 import atexit
 
-from . import _native, expr
+from . import _native, capi, expr
 from ._compile import CompileOptions, Module, compile, emit, load
 from ._devices import Device, DeviceInfo, devices
 from ._native import Cache, Tensor
@@ -78,6 +78,7 @@ __all__ = [
     "TuningReport",
     "UnavailableError",
     "UnsupportedError",
+    "capi",
     "compile",
     "devices",
     "disable_telemetry_events",

@@ -7,9 +7,13 @@ from . import _native
 from ._devices import Device, Path, resolve
 from ._session import Session
 from ._settings import CompileOptions, Model, as_file, model_file, settings, source_of
+from ._stamps import Stamp
 from .errors import FileError, UnsupportedError
 
 __all__ = ["CompileOptions", "Module", "compile", "emit", "load"]
+
+# The cache knows the compiler by this file, which an upgrade replaces under a running process.
+_COMPILER = Stamp(_native.__file__)
 
 
 class Module:
@@ -69,7 +73,7 @@ def compile(model: Model, *, device: str | Device = "cpu", **options: Unpack[Com
         return Module.from_bytes(source) if isinstance(source, bytes) else Module.open(source)
     if (records := options.get("records")) and not os.path.exists(records):
         raise FileError(f"there are no records at {records}; kernway.tune writes them")
-    library = _native.__file__ if options.get("cache", True) else None
+    library = _native.__file__ if options.get("cache", True) and _COMPILER.is_current() else None
     with settings(resolve(device), options) as chosen:
         if isinstance(source, bytes):
             return Module(_native.compile(source, chosen, library))

@@ -22,6 +22,7 @@ from ._ort_types import type_text
 from ._ort_values import IOBinding, OrtValue
 from ._session import Profile, Session
 from ._settings import CompileOptions, Model, source_of
+from ._stamps import Stamp
 from .errors import Error, InvalidInputError, InvalidModelError
 
 # How many compiles for particular shapes and values stay loaded.
@@ -73,6 +74,7 @@ class InferenceSession(Session):
         self._is_onnx = not is_module and (
             isinstance(source, bytes) or (isinstance(self._source, str) and not self._source.lower().endswith(".kw"))
         )
+        self._stamp = Stamp(self._source) if isinstance(self._source, str) else None
         self._metadata, self._lacks_rank = ModelMetadata("", "", "", "", "", 0, {}), False
         self._inputs: list[NodeArg] = []
         self._outputs: list[NodeArg] = []
@@ -96,13 +98,14 @@ class InferenceSession(Session):
         try:
             if not isinstance(self._source, Module):
                 options = CompileOptions(precision=choice.precision, shapes=self._overrides)
-                module = compile(self._source, device=choice.device, **options)
+                module = compile(self._unchanged(self._source), device=choice.device, **options)
         except Error as error:
             lacks_rank = self._lacks_rank and isinstance(error, InvalidInputError)
             if not (self._is_onnx and (lacks_rank or error.needs_fixed_shapes or error.inputs_to_fix)):
                 raise
         if module is None:
             self.device, self._threads = choice.device, threads
+            self._hold_model()
         else:
             Session.__init__(self, module, choice.device, threads)
         self._choice, self._specializations = choice, _Specializations()
@@ -242,6 +245,20 @@ class InferenceSession(Session):
             if sizes and sizes == argument.shape:
                 self._overrides[argument.name] = sizes
 
+    def _unchanged(self, source: Model) -> Model:
+        if self._stamp:
+            self._stamp.check_model()
+        return source
+
+    def _hold_model(self) -> None:
+        """Every compile is still to come, and programs remove a temporary model once they have its session."""
+        if isinstance(self._source, str):
+            with open(self._source, "rb") as file:
+                model = file.read()
+            # External data is named by this key, and is found only from a path.
+            if b"location" not in model:
+                self._source, self._stamp = model, None
+
     def _output_names(self) -> list[str]:
         return [output.name for output in self._outputs]
 
@@ -259,7 +276,7 @@ class InferenceSession(Session):
                 return session
             try:
                 options = CompileOptions(precision=self._choice.precision, shapes=shapes, values=values)
-                module = compile(self._source, device=self.device, **options)
+                module = compile(self._unchanged(self._source), device=self.device, **options)
             except InvalidModelError as error:
                 raise InvalidInputError(f"the model cannot take inputs of shapes {shapes}: {error}") from None
             except Error as error:

@@ -27,7 +27,8 @@ def number_of(dtype: str) -> int:
 def dtype_of(element_type: Any) -> np.dtype[Any]:
     """From numpy's type, or from ONNX's number for it."""
     if not isinstance(element_type, int):
-        return np.dtype(element_type)
+        named: np.dtype[Any] = np.dtype(element_type)
+        return named
     for name, number in _NUMBERS.items():
         if number == element_type:
             return dtype_named(name)

@@ -42,6 +42,8 @@ class OrtValue:
 
     def __init__(self, value: Any, device_type: str = "cpu") -> None:
         self._value, self._device_type = value, device_type.lower()
+        self._session: Session | None = None
+        self._has_lent_address = False
         if isinstance(value, Tensor):
             self._device_type = value.device.rpartition("/")[2].partition(":")[0]
 
@@ -75,10 +77,12 @@ class OrtValue:
         self._check_fits(source, "the new data")
         if self._device_type == "cpu":
             np.copyto(self.numpy(), source)
-        elif isinstance(self._value, Tensor | np.ndarray):
+        elif self._is_replaceable():
             self._value = source.copy()
+        elif isinstance(self._value, Tensor) and self._session:
+            self._session.upload(source)._copy_to_gpu(self.data_ptr())
         else:
-            raise UnsupportedError("another library's tensor on a GPU must be updated through that library")
+            raise UnsupportedError("this memory on a GPU must be updated through the library that holds its address")
 
     def shape(self) -> list[int]:
         return list(self._value.shape)
@@ -96,7 +100,8 @@ class OrtValue:
 
     def data_ptr(self) -> int:
         if not isinstance(self._value, np.ndarray):
-            return int(self._value.data_ptr())
+            address, self._has_lent_address = int(self._value.data_ptr()), True
+            return address
         if self._device_type != "cpu":
             raise UnsupportedError("this value has no address on the GPU before a run; bind the value itself")
         return self._value.ctypes.data
@@ -128,6 +133,9 @@ class OrtValue:
     def _kernway_input(self) -> Any:
         return self._value
 
+    def _is_replaceable(self) -> bool:
+        return isinstance(self._value, Tensor | np.ndarray) and not self._has_lent_address
+
     def _dtype_name(self) -> str:
         return str(self._value.dtype).removeprefix("torch.")
 
@@ -137,15 +145,17 @@ class OrtValue:
             raise InvalidInputError(f"{what} is {found[0]}{found[1]}, but its OrtValue is {wanted[0]}{wanted[1]}")
 
     def _settle(self, session: Session) -> "OrtValue":
-        if self._device_type != "cpu" and isinstance(self._value, np.ndarray) and hasattr(session, "module"):
-            self._value = session.upload(self._value)
+        if self._device_type != "cpu" and hasattr(session, "module"):
+            self._session = session
+            if isinstance(self._value, np.ndarray):
+                self._value = session.upload(self._value)
         return self
 
     def _receive(self, result: Tensor, name: str) -> None:
         self._check_fits(result, f"output {name!r}")
         if self._device_type == "cpu":
             np.copyto(self.numpy(), result.numpy())
-        elif isinstance(self._value, Tensor | np.ndarray):
+        elif self._is_replaceable():
             self._value = result
         elif getattr(self._value, "is_contiguous", lambda: True)():
             result._copy_to_gpu(self.data_ptr())
@@ -225,7 +235,7 @@ class IOBinding:
         for (name, place), result in zip(self._outputs.items(), results, strict=True):
             if isinstance(place, OrtValue):
                 place._receive(result, name)
-                self._results.append(place)
+                self._results.append(place._settle(self._session))
             else:
                 self._results.append(
                     OrtValue(result.numpy() if place == "cpu" and isinstance(result, Tensor) else result)
@@ -241,4 +251,4 @@ def _value_at(name: str, device_type: str, index: int, element_type: Any, shape:
     if device_type.lower() != "cpu":
         raise UnsupportedError(f"{name!r} is bound to a pointer on {device_type}; use cpu or cuda, or bind an OrtValue")
     memory = (ctypes.c_char * (math.prod(shape) * dtype.itemsize)).from_address(start) if start else bytearray()
-    return OrtValue(np.frombuffer(memory, dtype).reshape(shape))
+    return OrtValue(np.frombuffer(memoryview(memory), dtype).reshape(shape))

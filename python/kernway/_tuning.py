@@ -76,5 +76,5 @@ def tune(
 
 
 def _report(fields: Any) -> TuningReport:
-    arguments = [*fields[:-1], [TuningRecord(*record) for record in fields[-1]]]
+    arguments: list[Any] = [*fields[:-1], [TuningRecord(*record) for record in fields[-1]]]
     return TuningReport(*arguments)

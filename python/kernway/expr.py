@@ -23,6 +23,11 @@ import numpy as np
 
 from .errors import InvalidModelError, LimitError
 
+__all__ = ["Array", "Axis", "Expr", "Program", "Schedule"]
+__all__ += ["abs", "acos", "asin", "atan", "ceil", "clamp", "cos", "erf", "exp", "floor", "gelu", "isnan", "log"]
+__all__ += ["maximum", "minimum", "round", "sigmoid", "sin", "sqrt", "tan", "tanh", "where"]
+__all__ += ["all", "any", "argmax", "argmin", "max", "mean", "min", "product", "sum"]
+
 Value: TypeAlias = "Expr | int | float | bool"
 Loop: TypeAlias = "Expr | str"
 
@@ -253,7 +258,7 @@ def _tensor(array: Schedule | Array | str) -> str:
 def _type_name(dtype: Any) -> str:
     if isinstance(dtype, str) and re.fullmatch(r"bool|[iu](8|16|32|64)|f(16|32|64)|bf16", dtype):
         return dtype
-    return np.dtype(dtype).name.replace("float", "f").replace("uint", "u").replace("int", "i")
+    return str(np.dtype(dtype).name).replace("float", "f").replace("uint", "u").replace("int", "i")
 
 
 def _text(value: Any, binding: int = _CONDITIONAL) -> str:

@@ -59,7 +59,8 @@ class Nodes:
         if not keepers:
             raise UnavailableError(f"no machine of the Ray cluster has enough; in all it has {ray.cluster_resources()}")
         folder = tempfile.mkdtemp(prefix="kernway-job-")
-        self._close = weakref.finalize(self, _stop, keepers, folder, os.getpid())
+        # Tied to the class, so that devices outlive an object that nobody keeps.
+        self._close = weakref.finalize(Nodes, _stop, keepers, folder, os.getpid())
         key = secrets.token_hex(32)
         self.key_file = Path(folder).absolute() / "key"
         """Only this user can read it."""

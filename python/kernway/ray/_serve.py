@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -40,12 +41,11 @@ class ModelReplica:
         self._ports = {port.name: port for port in self._session.inputs}
         self._preprocess, self._postprocess = preprocess, postprocess
         # More runs at once would use cores that Ray has not given this replica.
-        self._turn = asyncio.Lock()
+        self._worker = ThreadPoolExecutor(1)
 
     async def run(self, batch: Any) -> Arrays:
         """For a handle: from arrays by name, or what `preprocess` takes, to arrays by name."""
-        async with self._turn:
-            return await asyncio.to_thread(self._compute, batch)
+        return await asyncio.wrap_future(self._worker.submit(self._compute, batch))
 
     async def __call__(self, request: "Request") -> "Response":
         from starlette.responses import JSONResponse, Response

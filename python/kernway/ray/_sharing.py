@@ -11,6 +11,7 @@ import ray
 from .._compile import Module, compile
 from .._session import Session
 from .._settings import CompileOptions, Model, source_of
+from .._stamps import Stamp
 from ..errors import FileError, UnsupportedError
 from ._hardware import Place, beside_this_process, best_targets
 
@@ -28,6 +29,7 @@ class Source:
             raise FileError(f"there is no model at {os.fspath(source)}")
         # Another machine, which may have to stand in for this one, can fetch this name for itself.
         self.model = model if isinstance(model, str) and model.startswith("hf://") else _absolute(source)
+        self.stamp = Stamp(self.model) if isinstance(self.model, str) and os.path.isabs(self.model) else None
         self.is_for_any_hardware = is_module or bool(options.get("targets"))
         self.options = options.copy()
         if "records" in options:
@@ -56,6 +58,8 @@ class Compiler:
 
     def _compile(self, target: str | None, kind: str) -> Module:
         model, options = self._source.model, self._source.options.copy()
+        if self._source.stamp:
+            self._source.stamp.check_model()
         if target is None:
             return compile(model, **options)
         # Tuning records and true cache sizes come only with a device.

@@ -66,7 +66,11 @@ def _decompositions() -> dict[Any, Any]:
 
 
 def _compile(graph: GraphModule, options: Options) -> Callable[..., Any]:
-    weights = TracingContext.get().fw_metadata.static_input_indices if options.freeze else []
+    metadata = TracingContext.get().fw_metadata
+    # A buffer that the model itself writes, such as a cache, is no weight.
+    weights = [
+        at for at in metadata.static_input_indices if options.freeze and not metadata.input_info[at].mutates_data
+    ]
     divided, left = partition(graph, weights, options)
     if left:
         text = f"Kernway has no form of these, which run in PyTorch: {', '.join(sorted(left))}"

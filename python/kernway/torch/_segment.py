@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from .._devices import Device
+from .._devices import Device, resolve
 from .._native import Watch
 from .._ort_options import SessionOptions
 from .._ort_session import InferenceSession
@@ -54,6 +54,7 @@ class _Build:
         self.stamps = [_stamp(tensors[at]) for at in frozen]
         # Held, so that no other tensor comes to have one of their addresses.
         self._weights = [tensors[at].detach().permute(orders[at]) for at in frozen]
+        self._owners = [weakref.ref(tensors[at]) for at in frozen]
         self._watch = Watch([weight if weight.is_cpu else np.empty(0) for weight in self._weights])
 
     def serves(self, tensors: Sequence[Any]) -> bool:
@@ -61,12 +62,19 @@ class _Build:
             return False
         return [_stamp(tensors[at]) for at in self.frozen] == self.stamps and not self._watch.changed()
 
+    def is_live(self) -> bool:
+        """Whether its weights still exist, at their addresses. If not, the watch must not read there."""
+        owners = (owner() for owner in self._owners)
+        places = zip(owners, self._weights, self.stamps, strict=True)
+        return all(owner is not None and weight.data_ptr() == stamp[0] for owner, weight, stamp in places)
+
     def changes(self, tensors: Sequence[Any]) -> set[int]:
         """The weights that differ, if these tensors are its own module's; and otherwise none."""
         pairs = [(at, _stamp(tensors[at]), stamp) for at, stamp in zip(self.frozen, self.stamps, strict=True)]
         if all(now[0] != then[0] for _, now, then in pairs):
             return set()
-        return {at for at, now, then in pairs if now != then} | {self.frozen[at] for at in self._watch.changed()}
+        written = self._watch.changed() if self.is_live() else []
+        return {at for at, now, then in pairs if now != then} | {self.frozen[at] for at in written}
 
 
 class Segment:
@@ -109,7 +117,8 @@ class Segment:
                 return found
             changes = [build.changes(tensors) for build in self._builds]
             self._changes.update(set().union(*changes))
-            kept = [build for build, changed in zip(self._builds, changes, strict=True) if not changed]
+            unchanged = (build for build, changed in zip(self._builds, changes, strict=True) if not changed)
+            kept = [build for build in unchanged if build.is_live()]
             frozen = [at for at in self._weights if self._changes[at] < _MOST_CHANGES and len(kept) < _MOST_BUILDS]
             build = _Build(self._compile(frozen, tensors), frozen, tensors, self._orders)
             self._builds = [*kept, build]
@@ -119,7 +128,7 @@ class Segment:
         folder = tempfile.mkdtemp(prefix="kernway-")
         try:
             options = SessionOptions(intra_op_num_threads=self._options.threads or torch.get_num_threads())
-            provider = self._device, {"precision": self._precision}
+            provider = resolve(self._device), {"precision": self._precision}
             session = InferenceSession(self._write(folder, frozen, tensors), options, [provider])
         except BaseException:
             shutil.rmtree(folder, ignore_errors=True)

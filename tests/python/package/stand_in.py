@@ -11,7 +11,6 @@ import kernway.onnxruntime
 import numpy as np
 import onnx
 import onnxruntime
-from kernway.capi import onnxruntime_pybind11_state as state
 from models import DIGITS, IMAGES, Case, model, peer, unary
 
 X = np.arange(6, dtype=np.float32).reshape(2, 3)
@@ -134,6 +133,17 @@ class StandIn(Case):
         self.assertEqual(results[0][0], results[1][0])
         self.assert_same(results[0][1], results[1][1])
 
+    def test_a_session_never_turns_to_another_model_at_its_path(self):
+        path = self.folder() / "m.onnx"
+        path.write_bytes(model("g (float[] x) => (float[] y) { y = Neg(x) }"))
+        without_rank = kernway.InferenceSession(path)
+        path.write_bytes(unary("Neg"))
+        with_rank = kernway.InferenceSession(path)
+        path.write_bytes(unary("Sigmoid"))
+        for session in without_rank, with_rank:
+            self.assert_same(session.run(None, {"x": X}), [-X])
+        self.assertRaisesRegex(kernway.FileError, "has changed", with_rank.set_providers, ["cpu"])
+
     def test_an_asynchronous_run_calls_back(self):
         session, answers = kernway.InferenceSession(unary("Neg")), queue.Queue()
         session.run_async(None, {"x": X}, lambda *answer: answers.put(answer), "mine")
@@ -153,8 +163,8 @@ class StandIn(Case):
         self.assertEqual((categories.count("Session"), set(categories)), (2, {"Session", "Node"}))
 
     def test_failures_raise_what_has_onnxruntimes_name_for_them(self):
-        theirs = onnxruntime.capi.onnxruntime_pybind11_state
-        for library, errors in (kernway, state), (onnxruntime, theirs):
+        for library in kernway, kernway.onnxruntime, onnxruntime:
+            errors = library.capi.onnxruntime_pybind11_state
             self.assertRaises(errors.NoSuchFile, library.InferenceSession, "absent.onnx")
             self.assertRaises(errors.InvalidProtobuf, library.InferenceSession, b"no model")
             self.assertRaises(TypeError, library.InferenceSession, 3)

@@ -48,7 +48,9 @@ class Surface(Case):
 
     def test_the_manual_names_all_that_is_public(self):
         words = set(re.findall(r"\w+", (ROOT / "docs/python.md").read_text()))
-        self.assertEqual({*kernway.__all__, *kernway.CompileOptions.__annotations__} - words, set())
+        self.assertEqual(
+            {*kernway.__all__, *kernway.expr.__all__, *kernway.CompileOptions.__annotations__} - words, set()
+        )
 
     def test_no_python_code_lies_on_a_runs_way(self):
         self.assertIs(kernway.InferenceSession.run, _native.Session.run)

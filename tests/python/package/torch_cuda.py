@@ -61,6 +61,18 @@ class Cuda(Case):
             binding.bind_input("x", "cuda", 0, "float32", shape, address)
             self.assertRaisesRegex(kernway.Error, "not in", session.run_with_iobinding, binding)
 
+    def test_a_value_keeps_an_address_that_it_has_given(self):
+        session = kernway.InferenceSession(DOUBLE, providers=["CUDAExecutionProvider"])
+        ones, binding = torch.ones(4, 6).numpy(), session.io_binding()
+        x, y = (kernway.OrtValue.ortvalue_from_numpy(ones, "cuda") for _ in range(2))
+        binding.bind_ortvalue_input("x", x)
+        binding.bind_ortvalue_output("y", y)
+        session.run_with_iobinding(binding)
+        addresses = x.data_ptr(), y.data_ptr()
+        x.update_inplace(3 * ones)
+        session.run_with_iobinding(binding)
+        self.assertEqual(((x.data_ptr(), y.data_ptr()), y.numpy().tolist()), (addresses, (6 * ones).tolist()))
+
     def test_compiled_models_match_eager(self):
         torch.backends.cudnn.allow_tf32 = False
         layers = [nn.Conv2d(3, 16, 3), nn.BatchNorm2d(16), nn.ReLU(), nn.MaxPool2d(2), nn.Flatten(), nn.Linear(3600, 8)]

@@ -1,5 +1,6 @@
 """Whole models through `torch.compile`, which must find the backend by its entry point."""
 
+import gc
 import unittest
 import warnings
 
@@ -85,6 +86,44 @@ class Behaviour(Case):
         ]:
             change()
             self.assert_close(compiled(x), model(x))
+
+    def test_weights_that_move_or_are_replaced_leave_no_build_behind(self):
+        from kernway.torch._segment import _Build
+
+        def builds():
+            gc.collect()
+            return sum(type(one) is _Build for one in gc.get_objects())
+
+        model, x, before = nn.Sequential(nn.Linear(8, 1 << 16), nn.Linear(1 << 16, 4)), torch.randn(3, 8), builds()
+        compiled = torch.compile(model, backend="kernway", options=STRICT)
+
+        def replace():
+            model.load_state_dict({name: value * 2 for name, value in model.state_dict().items()}, assign=True)
+
+        for change in lambda: None, model[0].share_memory, replace, replace, replace:
+            change()
+            self.assert_close(compiled(x), model(x))
+        self.assertLessEqual(builds(), before + 1)
+
+    def test_a_buffer_that_the_model_writes_is_not_frozen(self):
+        class Remembers(nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.register_buffer("past", torch.zeros(64, 8))
+
+            def forward(self, x):
+                total = self.past.sum(0) + x
+                self.past[3] = x
+                return total
+
+        with torch.inference_mode():
+            model, compiled = Remembers(), torch.compile(Remembers(), backend="kernway", options=STRICT)
+            for x in torch.randn(3, 8):
+                self.assert_close(compiled(x.clone()), model(x))
+
+    def test_an_unknown_device_is_an_error(self):
+        compiled = torch.compile(small(), backend="kernway", options=STRICT | {"device": "opencl:first"})
+        self.assertRaisesRegex(Exception, "opencl:first", compiled, torch.randn(3, 8))
 
     def test_modules_that_share_a_graph_keep_their_own_weights(self):
         models, x = [small(), small()], torch.randn(3, 8)

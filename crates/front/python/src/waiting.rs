@@ -93,13 +93,19 @@ pub fn running<T: Send>(
     let (result, raised) = py.detach(|| {
         let lookout = Rc::new(Lookout { terminate: options.map(|options| options.0.clone()), ..Lookout::default() });
         let asked = lookout.clone();
-        (kernway::interruptible(move || asked.should_stop(), run), lookout.raised.take())
+        let run = AssertUnwindSafe(|| kernway::interruptible(move || asked.should_stop(), run));
+        (panic::catch_unwind(run), lookout.raised.take())
     });
     match (result, raised) {
         (_, Some(raised)) => Err(raised.into()),
-        (Err(_), _) if options.is_some_and(RunOptions::terminate) => terminated(),
-        (result, _) => Ok(result?),
+        (Err(_), _) => panicked(),
+        (Ok(Err(_)), _) if options.is_some_and(RunOptions::terminate) => terminated(),
+        (Ok(result), _) => Ok(result?),
     }
+}
+
+fn panicked<T>() -> Result<T> {
+    fail("InternalError", "Kernway panicked, as standard error tells; please report it".into())
 }
 
 /// What becomes of work in the background when a signal's handler raises.
@@ -136,7 +142,7 @@ pub fn in_background<T: Send + 'static>(
     }
     match answered.try_recv() {
         Ok(Ok(result)) => result,
-        _ => fail("InternalError", "Kernway panicked, as standard error tells; please report it".into()),
+        _ => panicked(),
     }
 }
 

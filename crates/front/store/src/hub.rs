@@ -35,7 +35,9 @@ pub fn fetch(address: &str, audience: &dyn Audience) -> Result<PathBuf> {
     for location in kernway_onnx::external_files(&model).unwrap_or_default() {
         let beside = model.with_file_name(&location);
         if !beside.exists() {
-            repository.download(&Path::new(file).with_file_name(location).to_string_lossy(), &beside)?;
+            let data = Path::new(file).with_file_name(location);
+            repository.check_commit(&data.to_string_lossy(), &model)?;
+            repository.download(&data.to_string_lossy(), &beside)?;
         }
     }
     Ok(model)
@@ -91,6 +93,14 @@ impl Repository<'_> {
         }
         let (name, files) = (&self.name, files.join(" or "));
         bail!("{name} has no {files}, or does not exist; name its ONNX file as {SCHEME}{name}/FILE")
+    }
+
+    /// Weights of a later commit would fit the graph, and give other answers.
+    fn check_commit(&self, file: &str, model: &Path) -> Result<()> {
+        let is_same = self.commit_holding(file)?.is_none_or(|now| model.starts_with(self.cache.pointer_path(&now)));
+        let (name, model) = (&self.name, model.display());
+        ensure!(is_same, "{name} has changed since {model} was downloaded; delete that file, and try again");
+        Ok(())
     }
 
     /// The repository's current commit, or `None` if that lacks the file.
