@@ -26,7 +26,7 @@ enum Section {
     Dynamic,
     Symbols,
     Names,
-    SectionNames,
+    HeaderNames,
 }
 
 /// What a section's header says, but for its place.
@@ -42,7 +42,7 @@ struct Kind {
 impl Section {
     const ALL: [Section; 10] = {
         use Section::*;
-        [Note, DynamicSymbols, Hash, DynamicNames, Data, Text, Dynamic, Symbols, Names, SectionNames]
+        [Note, DynamicSymbols, Hash, DynamicNames, Data, Text, Dynamic, Symbols, Names, HeaderNames]
     };
 
     fn kind(self) -> Kind {
@@ -59,7 +59,7 @@ impl Section {
             Dynamic => (".dynamic", elf::SHT_DYNAMIC, LOADED | SHF_WRITE, PAGE, Some(DynamicNames), 16),
             Symbols => (".symtab", elf::SHT_SYMTAB, 0, 8, Some(Names), size_of::<Sym64<LE>>()),
             Names => (".strtab", elf::SHT_STRTAB, 0, 1, None, 0),
-            SectionNames => (".shstrtab", elf::SHT_STRTAB, 0, 1, None, 0),
+            HeaderNames => (".shstrtab", elf::SHT_STRTAB, 0, 1, None, 0),
         };
         Kind { name, kind, flags, alignment, link, entry_bytes }
     }
@@ -101,7 +101,7 @@ pub(crate) fn link(object: &[u8]) -> Result<Vec<u8>, String> {
         e_phnum: U16::new(LE, SEGMENTS as u16),
         e_shoff: wide(image.len()),
         e_shnum: U16::new(LE, places.0.len() as u16),
-        e_shstrndx: U16::new(LE, Section::SectionNames as u16),
+        e_shstrndx: U16::new(LE, Section::HeaderNames as u16),
         // The rest names the processor, and the version of the code object.
         ..*file.elf_header()
     };
@@ -143,7 +143,7 @@ fn contents(file: &ElfFile64<LE>, section: Section, places: &Places) -> Result<V
             ];
             entries.into_iter().flat_map(|(tag, value)| [tag.into(), value as u64]).flat_map(u64::to_le_bytes).collect()
         }
-        Section::SectionNames => section_names().0,
+        Section::HeaderNames => section_names().0,
     })
 }
 

@@ -92,9 +92,11 @@ struct Thread<'a> {
 
 struct Frame<'a> {
     rest: &'a [Stmt],
-    /// If the block is a loop's: that loop, and the positions that are left.
-    repeat: Option<(Value, &'a [Stmt], StepBy<Range<i64>>)>,
+    repeat: Option<Repeat<'a>>,
 }
+
+/// A loop's index, its body, and the positions that are left.
+type Repeat<'a> = (Value, &'a [Stmt], StepBy<Range<i64>>);
 
 impl<'a> Thread<'a> {
     /// Runs to the end, or until it has passed a statement that involves other threads, which it returns undone.

@@ -63,8 +63,7 @@ fn the_deb_installs_offers_a_nodes_device_to_clinfo_and_removes_cleanly() {
 #[test]
 fn a_prefix_gets_the_command_the_driver_the_c_runtime_the_manual_and_completions() {
     let Some(machine) = Machine::with(&["cc", "pkg-config"]) else { return };
-    let script = format!(
-        r#"prefix="$PWD/my prefix"
+    let script = r#"prefix="$PWD/my prefix"
         (umask 077; DESTDIR="$PWD/staged" xtask install --prefix "$prefix")
         [ ! -e "$prefix" ]; mv "staged$prefix" "$prefix"
         find "$prefix" ! -perm -o+r > unreadable
@@ -84,9 +83,8 @@ fn a_prefix_gets_the_command_the_driver_the_c_runtime_the_manual_and_completions
 
         ln -s "$prefix" plain
         cc examples/c/digits.c $(PKG_CONFIG_PATH=plain/lib/pkgconfig pkg-config --cflags --libs kernway) -o digits
-        LD_LIBRARY_PATH=plain/lib ./digits digits.kwm"#
-    );
-    let printed = machine.shell(&script).succeeds().out;
+        LD_LIBRARY_PATH=plain/lib ./digits digits.kwm"#;
+    let printed = machine.shell(script).succeeds().out;
     let expected = ["Platform #0: Kernway", "my prefix/bin/kernway\" serve", "completed: --listen\n", "hidden: []"];
     assert_mentions(&printed, &expected);
     assert_mentions(&machine.0.read("page"), &["kernway project run", "\\-\\-config"]);

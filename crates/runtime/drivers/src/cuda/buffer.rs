@@ -38,8 +38,8 @@ impl CudaBuffer {
             return Err(refuse(format!("the {bytes} bytes at {address:#x} are not in the memory of {name}")));
         }
         // SAFETY: null is the default stream, which always exists.
-        driver
-            .check("wait for another library's work", unsafe { (driver.api.cuStreamSynchronize)(Handle::default()) })?;
+        let status = unsafe { (driver.api.cuStreamSynchronize)(Handle::default()) };
+        driver.check("wait for another library's work", status)?;
         Ok(CudaBuffer { bytes: *bytes, memory: Backing::Lent(loan), context: context.clone() })
     }
 
