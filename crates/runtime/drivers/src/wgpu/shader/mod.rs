@@ -187,8 +187,8 @@ const NATIVE_F16: &str = "enable f16; enable wgpu_int16;
 fn widen_f16(bits: u32) -> f32 { return f32(bitcast<f16>(u16(bits))); }";
 const PACKED_F16: &str = "fn widen_f16(bits: u32) -> f32 { return unpack2x16float(bits).x; }";
 
-/// If any loop was cut, so is this one.
+/// If any loop was cut, so is this one. It has a few rounds, since the driver may peel off the first.
 const LOOP_TRIAL: &str = "  var rounds = 0u;
-  loop { rounds++; if rounds > zero + 1u { break; } }
-  if rounds < 2u { cut = arguments.mark; }
+  loop { rounds++; if rounds > zero + 3u { break; } }
+  if rounds < 4u { cut = arguments.mark; }
 ";
