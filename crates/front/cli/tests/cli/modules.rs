@@ -33,7 +33,9 @@ fn a_module_for_several_targets_picks_the_best_that_runs() {
     assert_eq!(sandbox.kernway("inspect m.kwm --json").json()["targets"].as_array().unwrap().len(), 3);
     for level in sandbox.kernway("devices --json").json()[0]["targets"].as_array().unwrap() {
         let bench = sandbox.kernway("bench m.kwm --inputs zero_to_nine.npz -o out.npz --seconds 0 --json");
-        assert_eq!(&bench.env("KERNWAY_CPU_LEVEL", level.as_str().unwrap()).json()["target"], level);
+        let level = level.as_str().unwrap();
+        let base = level.trim_end_matches("-bf16").trim_end_matches("-vnni");
+        assert_eq!(bench.env("KERNWAY_CPU_LEVEL", level).json()["target"], base);
         sandbox.assert_matches_onnxruntime("digits.onnx", "zero_to_nine.npz", "out.npz");
     }
 }

@@ -75,10 +75,10 @@ fn a_prefix_gets_the_command_the_driver_the_c_runtime_the_manual_and_completions
         zcat "$prefix/share/man/man1/kernway-project-run.1.gz" > page
 
         . "$prefix/share/bash-completion/completions/kernway"
-        complete_after() {{ COMP_WORDS=("$@"); COMP_CWORD=$(($# - 1)); _kernway kernway "${{@: -1}}" "${{@: -2:1}}"; }}
+        complete_after() { COMP_WORDS=("$@"); COMP_CWORD=$(($# - 1)); _kernway kernway "${@: -1}" "${@: -2:1}"; }
         set +eu
-        complete_after kernway serve --li; echo "completed: ${{COMPREPLY[*]}}"
-        complete_after kernway wor; echo "hidden: [${{COMPREPLY[*]}}]"
+        complete_after kernway serve --li; echo "completed: ${COMPREPLY[*]}"
+        complete_after kernway wor; echo "hidden: [${COMPREPLY[*]}]"
         set -eu
 
         ln -s "$prefix" plain

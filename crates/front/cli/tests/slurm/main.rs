@@ -44,7 +44,9 @@ fn each_host_gets_one_node_whatever_the_jobs_tasks_and_none_outlives_the_command
     let script = "kernway devices --nodes slurm --json
                   SLURM_LABELIO=1 KERNWAY_NODES=Slurm srun --nodes=1 --ntasks=1 --output=nested.json kernway devices --json";
     let printed = cluster.job("--nodes=2 --ntasks-per-node=4 --cpus-per-task=2", script).succeeds();
-    for json in [printed.out, cluster.workshop.read("nested.json").replace("0: ", "")] {
+    // srun breaks a long line, and labels each piece.
+    let nested = cluster.workshop.read("nested.json").lines().filter_map(|line| line.strip_prefix("0: ")).collect();
+    for json in [printed.out, nested] {
         let cpus = remote_cpus(&json);
         let hosts: Vec<_> = cpus.iter().map(|(name, node)| (name.as_str(), node.split(':').next().unwrap())).collect();
         assert_eq!(hosts, [("alpha/cpu", "10.77.0.2"), ("beta/cpu", "10.77.0.3")]);

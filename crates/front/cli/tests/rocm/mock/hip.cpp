@@ -181,6 +181,7 @@ hipError_t hipLaunchHostFunc(hipStream_t stream, hipHostFn_t function, void* dat
 
 hipError_t hipStreamBeginCapture(hipStream_t stream, hipStreamCaptureMode mode) {
   if (mode != hipStreamCaptureModeThreadLocal || !stream->pending.empty()) return complain("a careless capture");
+  if (FILE* log = fopen(setting("MOCK_LOG").c_str(), "w")) fclose(log);
   return store(&stream->is_capturing, thread_captures = true);
 }
 hipError_t hipStreamEndCapture(hipStream_t stream, hipGraph_t* graph) {

@@ -24,8 +24,8 @@ static void store(void* array, Type type, size_t at, float value) {
   if (type == BF16) ((uint16_t*)array)[at] = (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
 }
 
-// Notes in the file MOCK_LOG the calls that go into a graph, and so into a model's runs. `work` is told by how much to
-// spoil its last element.
+// Notes in the file MOCK_LOG the calls that go into the latest graph, which in the end is a model's run. `work` is told
+// by how much to spoil its last element.
 static bool submit(const std::string& library, hipStream_t stream, std::function<void(float)> work) {
   if (setting("MOCK_FAILING") == library) return false;
   if (FILE* log = is_capturing(stream) ? fopen(setting("MOCK_LOG").c_str(), "a") : nullptr) {
