@@ -18,15 +18,13 @@ mod ray;
 mod rocm;
 mod shell;
 mod system;
+mod test;
 
-use std::panic::resume_unwind;
-use std::path::PathBuf;
 use std::process::{Command, ExitCode};
-use std::thread;
 
 use anyhow::{Result, ensure};
 
-use crate::shell::{cargo, output_of, root, run};
+use crate::shell::{cargo, output_of, root, run, side_by_side};
 
 const USAGE: &str = "\
 usage: cargo xtask TASK
@@ -58,8 +56,8 @@ usage: cargo xtask TASK
 fn main() -> ExitCode {
     let arguments: Vec<_> = std::env::args().skip(1).collect();
     let result = match arguments.iter().map(String::as_str).collect::<Vec<_>>().as_slice() {
-        ["setup"] => setup().map(|python| println!("{}", python.display())),
-        ["test", rest @ ..] => test(rest),
+        ["setup"] => test::setup().map(|python| println!("{}", python.display())),
+        ["test", rest @ ..] => test::test(rest),
         ["piglit", patterns @ ..] => piglit::profile(patterns),
         ["node-cases", rest @ ..] => node_cases(rest),
         ["large-model"] => large_model(),
@@ -93,49 +91,6 @@ fn main() -> ExitCode {
     )
 }
 
-/// Returns the tests' Python.
-fn setup() -> Result<PathBuf> {
-    let python = python::test_environment()?;
-    system::install();
-    rocm::unpack_headers();
-    opencl::test_variables();
-    python::hls_headers(&python)?;
-    Ok(python)
-}
-
-fn test(arguments: &[&str]) -> Result<()> {
-    let python = thread::scope(|scope| {
-        // Setting up mostly waits for downloads, and the build needs none of them.
-        let python = scope.spawn(setup);
-        // `cargo test` builds no shared library, and the tests load the OpenCL driver.
-        run(&mut cargo(&["build", "--workspace", "--locked", "--lib", "--tests"]))?;
-        python.join().unwrap_or_else(|panic| resume_unwind(panic))
-    })?;
-    // The test harness has no way to skip at run time, so a test that cannot run appends its reason to this file.
-    let skipped = shell::target_folder().join("skipped-tests.txt");
-    std::fs::write(&skipped, "")?;
-    let nvrtc = match std::env::var_os("KERNWAY_NVRTC") {
-        Some(chosen) => chosen.into(),
-        None => python::packages_folder(&python)?,
-    };
-    let result = run(cargo(&["test", "--workspace", "--locked", "--no-fail-fast"])
-        .args(arguments)
-        .env("KERNWAY_NVRTC", nvrtc)
-        .envs(opencl::test_variables())
-        .env("KERNWAY_HLS_INCLUDE", python::hls_headers(&python)?)
-        .env("KERNWAY_TEST_PYTHON", python)
-        .env("KERNWAY_TEST_SKIPPED", &skipped));
-    let mut reasons = std::fs::read_to_string(&skipped)?;
-    let mut sampled = Ok(());
-    if !piglit::is_installed() {
-        reasons.push_str("  piglit: it is not installed\n");
-    } else if arguments.is_empty() {
-        sampled = piglit::sample();
-    }
-    eprint!("tests skipped: {}\n{reasons}", reasons.lines().count());
-    result.and(sampled)
-}
-
 fn node_cases(arguments: &[&str]) -> Result<()> {
     let python = python::test_environment()?;
     run(&mut cargo(&["build", "--workspace", "--locked", "--bin", "kernway"]))?;
@@ -159,16 +114,22 @@ fn operators() -> Result<()> {
 }
 
 fn lint() -> Result<()> {
+    run(&mut cargo(&["fmt", "--all", "--check"]))?;
+    let clippy = || {
+        run(&mut cargo(&["clippy", "--workspace", "--all-targets", "--locked", "--", "-D", "warnings"]))?;
+        lint_small_build()
+    };
+    side_by_side(lint_python, clippy).map(drop)
+}
+
+fn lint_python() -> Result<()> {
     let python = python::test_environment()?;
     let module = |arguments: &[&str]| run(Command::new(&python).current_dir(root()).arg("-m").args(arguments));
-    run(&mut cargo(&["fmt", "--all", "--check"]))?;
     module(&["ruff", "check", "."])?;
     module(&["ruff", "format", "--check", "."])?;
     let list = ["ls-files", "--cached", "--others", "--exclude-standard", "*.py", ":!*/tests/*", ":!tests/*"];
     let sources = output_of(Command::new("git").current_dir(root()).args(list))?;
-    module(&["mypy"].into_iter().chain(sources.lines()).collect::<Vec<_>>())?;
-    run(&mut cargo(&["clippy", "--workspace", "--all-targets", "--locked", "--", "-D", "warnings"]))?;
-    lint_small_build()
+    module(&["mypy"].into_iter().chain(sources.lines()).collect::<Vec<_>>())
 }
 
 /// The build for small boards must compile, and must hold no part of the compiler.

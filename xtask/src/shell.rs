@@ -1,7 +1,9 @@
 //! Running other programs.
 
+use std::panic::resume_unwind;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use std::thread;
 
 use anyhow::{Context, Result, ensure};
 
@@ -40,6 +42,17 @@ pub fn output_of(command: &mut Command) -> Result<String> {
     let output = command.stderr(Stdio::inherit()).output().with_context(|| format!("cannot start `{line}`"))?;
     ensure!(output.status.success(), "`{line}` failed with {}", output.status);
     Ok(String::from_utf8(output.stdout)?)
+}
+
+/// Both always run to their end.
+pub fn side_by_side<A: Send, B>(
+    first: impl FnOnce() -> Result<A> + Send,
+    second: impl FnOnce() -> Result<B>,
+) -> Result<(A, B)> {
+    thread::scope(|scope| {
+        let (first, second) = (scope.spawn(first), second());
+        Ok((first.join().unwrap_or_else(|panic| resume_unwind(panic))?, second?))
+    })
 }
 
 /// Whether the program exists and ends well. Its output is dropped.

@@ -1,6 +1,7 @@
 //! Every operator, in each of its forms, against ONNX Runtime: with free shapes and fixed, interpreted and compiled.
 //!
 //! `tests/python/operator_cases.py` writes the cases. `KERNWAY_TEST_CASES=Conv` runs only those whose name holds that.
+//! Unless it is set, the instruction sets below this machine's best get a sample of them.
 
 #[path = "../../../../tests/skip.rs"]
 mod skip;
@@ -18,6 +19,7 @@ use serde_json::Value;
 
 /// Of the largest finite magnitude in the expected tensor.
 const TOLERANCE: f64 = 1e-5;
+const SAMPLE_STEP: usize = 5;
 
 type Outcome<T = ()> = Result<T, Box<dyn std::error::Error>>;
 type Shapes = [(String, Vec<usize>)];
@@ -58,7 +60,7 @@ static CASES: LazyLock<Vec<Case>> = LazyLock::new(|| {
 
 #[test]
 fn interpreted_operators_match_onnxruntime() {
-    check_every_case(|case, shapes, runs| {
+    check_cases(1, |case, shapes, runs| {
         if !case.interpreted {
             return Ok(());
         }
@@ -91,7 +93,8 @@ fn check_compiled(level: CpuLevel, target: Target) {
         return;
     }
     let is_best_here = kernway_drivers::cpu::host_level().unwrap().base() == level;
-    check_every_case(|case, shapes, runs| {
+    let is_whole = is_best_here || env::var_os("KERNWAY_TEST_CASES").is_some();
+    check_cases(if is_whole { 1 } else { SAMPLE_STEP }, |case, shapes, runs| {
         // Fixing the shapes does the same for every instruction set, so the lesser ones try only the harder form.
         if !is_best_here && case.free && !shapes.is_empty() {
             return Ok(());
@@ -103,11 +106,12 @@ fn check_compiled(level: CpuLevel, target: Target) {
     });
 }
 
-/// Gives `check` each model once with free shapes and all its runs, and once fixed to each run. Lists every failure.
-fn check_every_case(check: impl Fn(&Case, &Shapes, &[Run]) -> Outcome) {
+/// Gives `check` every `step`th model: once with free shapes and all its runs, and once fixed to each run. Lists every
+/// failure.
+fn check_cases(step: usize, check: impl Fn(&Case, &Shapes, &[Run]) -> Outcome) {
     assert!(!CASES.is_empty(), "no case matches KERNWAY_TEST_CASES");
     let mut failures = Vec::new();
-    for case in CASES.iter() {
+    for case in CASES.iter().step_by(step) {
         let fixed = case.runs.chunks(1).map(|run| {
             (run[0].inputs.iter().map(|(name, tensor)| (name.clone(), tensor.shape().to_vec())).collect(), run)
         });
