@@ -20,7 +20,7 @@ from ._ort_options import SessionOptions
 from ._ort_providers import CPU, Provider, choose
 from ._ort_types import type_text
 from ._ort_values import IOBinding, OrtValue
-from ._session import Profile, Session
+from ._session import Profile, Session, _restore
 from ._settings import CompileOptions, Model, source_of
 from ._stamps import Stamp
 from .errors import Error, InvalidInputError, InvalidModelError
@@ -240,6 +240,7 @@ class InferenceSession(Session):
                 axes = [] if form[0] else shape or []
                 extents = [fixed.get(text, text or None) if size is None or size < 0 else size for size, text in axes]
                 arguments.append(NodeArg(name, type_text(dtype, *form), extents))
+        self._sequences = tuple(output.name for output in self._outputs if "seq(" in output.type)
         for argument in self._inputs if fixed else []:
             sizes = [extent for extent in argument.shape if isinstance(extent, int)]
             if sizes and sizes == argument.shape:
@@ -284,7 +285,8 @@ class InferenceSession(Session):
                     raise
                 self._fixed_inputs = [*dict.fromkeys(self._fixed_inputs + wanted)]
                 continue
-            self._specializations[key] = session = module.load(self.device, self._threads)
+            state = {"module": module, "device": self.device, "_threads": self._threads, "_sequences": self._sequences}
+            self._specializations[key] = session = _restore(Session, state)
             for oldest in list(self._specializations)[:-_MOST_SPECIALIZED]:
                 self._specializations.pop(oldest, None)
             return session

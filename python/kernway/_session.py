@@ -63,11 +63,13 @@ class Session(_native.Session):
     It pickles as its module and its device. A child of `fork` loads it again at its first run.
     """
 
+    _sequences: tuple[str, ...] = ()
+
     def __init__(self, module: "Module", device: str | Device = "cpu", threads: int | None = None) -> None:
         if threads is not None and not 1 <= operator.index(threads) <= 1 << 16:
             raise InvalidInputError(f"cannot run on {threads} threads; pass 1 or more, or None for every core")
         self.module, self.device, self._threads = module, resolve(device), threads
-        self._load(module._native, self.device, threads)
+        self._load(module._native, self.device, threads, list(self._sequences))
 
     @property
     def inputs(self) -> list[Port]:

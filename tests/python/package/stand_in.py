@@ -91,6 +91,15 @@ class StandIn(Case):
         }"""
         self.assert_runs_alike(model(text), {"s": [X[0], X * 2], "o": X, "x": X}, {"s": [X], "o": None, "x": X})
 
+    def test_a_sequence_of_known_length_is_one_output(self):
+        for shape in "2, 3", "":
+            text = f"""g (float[{shape}] x) => (seq(float[]) rows, float[{shape}] y) {{
+                rows = SplitToSequence<keepdims = 0>(x)
+                y = Neg(x)
+            }}"""
+            session = self.assert_runs_alike(model(text), {"x": X})
+            self.assertEqual([len(rows) for rows in session.run(["rows"], {"x": X})], [2])
+
     def test_a_model_that_needs_shapes_or_values_is_compiled_for_those_of_each_run(self):
         of_any_rank = self.assert_runs_alike(
             model("g (float[] x) => (float[] y) { y = Neg(x) }"), {"x": X}, {"x": X[0]}

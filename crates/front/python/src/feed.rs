@@ -143,6 +143,20 @@ pub fn on_host<'a>(given: Named<'a, Given>) -> Result<Named<'a, Tensor>> {
     given.into_iter().map(download).collect()
 }
 
+/// Makes one port of `NAME.0`, `NAME.1` and so on, for each of `sequences`.
+pub fn regroup(ports: &[Port], sequences: &[String]) -> Vec<Port> {
+    let whole = |mut port: Port| {
+        let stem = port.name.rsplit_once('.').filter(|(_, index)| index.parse::<usize>().is_ok()).map(|(stem, _)| stem);
+        if let Some(name) = sequences.iter().find(|name| Some(name.as_str()) == stem) {
+            (port.name, port.kind, port.shape) = (name.clone(), PortKind::Sequence, Vec::new());
+        }
+        port
+    };
+    let mut ports: Vec<_> = ports.iter().cloned().map(whole).collect();
+    ports.dedup_by(|later, first| later.kind == PortKind::Sequence && later.name == first.name);
+    ports
+}
+
 /// The positions of the outputs that are asked for. `None` stands for all, as does an empty list in ONNX Runtime.
 pub fn select(names: Option<&Bound<'_, PyAny>>, ports: &[Port]) -> Result<Option<Vec<usize>>> {
     let Some(names) = names else { return Ok(None) };

@@ -33,11 +33,14 @@ struct Recipe {
     module: kernway::Module,
     device: DeviceName,
     threads: Option<usize>,
+    /// Outputs to give as lists, even where the module has each tensor as an output of its own.
+    sequences: Vec<String>,
 }
 
 struct Running {
     session: kernway::Session,
     device: Device,
+    outputs: Vec<Port>,
 }
 
 /// A decoder's past keys and values, which stay on the device from run to run.
@@ -57,10 +60,11 @@ impl Session {
     }
 
     fn load(&self, py: Python<'_>, recipe: Recipe) -> Result<Arc<Loaded>> {
-        let (device, Recipe { module, threads, .. }) = (recipe.device.resolve()?, recipe.clone());
+        let (device, Recipe { module, threads, sequences, .. }) = (recipe.device.resolve()?, recipe.clone());
         let running = in_background(py, OnSignal::Abandon, move |_| {
             let options = threads.into_iter().fold(LoadOptions::new().device(device.clone()), LoadOptions::threads);
-            Ok(Running { session: module.load_with(&options)?, device })
+            let session = module.load_with(&options)?;
+            Ok(Running { outputs: feed::regroup(session.outputs(), &sequences), session, device })
         })?;
         let loaded = Arc::new(Loaded { running: Unshared::new(running), recipe });
         let earlier = self.slot().replace(loaded.clone());
@@ -112,7 +116,7 @@ impl Running {
         options: Option<&RunOptions>,
         results: Results,
     ) -> Result<Bound<'py, PyList>> {
-        let (py, session, ports) = (inputs.py(), &self.session, self.session.outputs());
+        let (py, session, ports) = (inputs.py(), &self.session, &self.outputs);
         let (selection, given) = (feed::select(names, ports)?, feed::read(inputs, session.inputs())?);
         let is_from_host = || given.iter().all(|(_, given)| matches!(given, Given::Host(_)));
         if self.device == Device::Cpu || (results == Results::Arrays && is_from_host()) {
@@ -132,7 +136,7 @@ impl Running {
     }
 
     fn place<'a>(&self, py: Python<'_>, given: Named<'a, Given>) -> Result<Named<'a, DeviceTensor>> {
-        let Running { session, device } = self;
+        let Running { session, device, .. } = self;
         let place = |(name, given): (Cow<'a, str>, Given)| {
             let placed = match given {
                 Given::Host(tensor) => session.upload(&tensor),
@@ -161,8 +165,15 @@ impl Session {
         Session::default()
     }
 
-    fn _load(&self, py: Python<'_>, module: &Module, device: DeviceName, threads: Option<usize>) -> Result<()> {
-        self.load(py, Recipe { module: module.0.clone(), device, threads }).map(drop)
+    fn _load(
+        &self,
+        py: Python<'_>,
+        module: &Module,
+        device: DeviceName,
+        threads: Option<usize>,
+        sequences: Vec<String>,
+    ) -> Result<()> {
+        self.load(py, Recipe { module: module.0.clone(), device, threads, sequences }).map(drop)
     }
 
     /// Runs the model, and returns the outputs of these names, or all of them for `None`, as numpy arrays.
@@ -191,7 +202,7 @@ impl Session {
     fn upload(&self, array: &Bound<'_, PyAny>) -> Result<Tensor> {
         let (py, given) = (array.py(), vec![("array".into(), Given::read("array", array, None)?)]);
         let (_, tensor) = feed::on_host(given)?.remove(0);
-        self.with(py, |Running { session, device }| match device {
+        self.with(py, |Running { session, device, .. }| match device {
             Device::Cpu => Ok(Tensor::on_host(tensor)),
             _ => Ok(Tensor::on_device(py.detach(|| session.upload(&tensor))?, device.to_string())),
         })
@@ -236,8 +247,8 @@ impl Session {
             (&port.name, arrays::name_of(port.dtype), shape, kind).into_bound_py_any(py)
         };
         let list = |ports: &[Port]| ports.iter().map(port).collect::<PyResult<Vec<_>>>();
-        self.with(py, |Running { session, .. }| {
-            let (inputs, outputs) = (list(session.inputs())?, list(session.outputs())?);
+        self.with(py, |Running { session, outputs, .. }| {
+            let (inputs, outputs) = (list(session.inputs())?, list(outputs)?);
             Ok((inputs, outputs, session.target().to_string(), session.threads()).into_bound_py_any(py)?)
         })
     }
