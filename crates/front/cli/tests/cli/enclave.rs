@@ -113,17 +113,22 @@ fn a_bundle_runs_under_gramine_direct_with_its_files_encrypted() {
     assert!(!sandbox.read("app/model/model.kwm").starts_with(&kernway_module::MAGIC));
     assert!(!sandbox.read("app/data/out/zero_to_nine.npz").starts_with(b"PK"));
     sandbox.write("wrong", [7; 16]);
-    assert_mentions(&script("try wrong").exits_with(1).err, &["cannot read /model/model.kwm"]);
-    script("get wrong nothing").fails_saying(&["not encrypted with wrong"]);
-    assert!(sandbox.list("nothing").is_empty());
+    for step in ["try wrong", "put wrong zero_to_nine.npz", "get wrong nothing"] {
+        script(step).fails_saying(&["not encrypted with wrong"]);
+    }
+    script("get key .").fails_saying(&["holds other files"]);
+    script("get key app/results").fails_saying(&["outside the bundle"]);
 
     fs::create_dir(sandbox.path("bad")).unwrap();
     sandbox.python("np.savez('bad/zero_to_nine.npz', other=floats(1))");
     script("put key zero_to_nine.npz bad/zero_to_nine.npz").fails_saying(&["two inputs are named"]);
     script("put key bad/zero_to_nine.npz").succeeds();
+    sandbox.write("app/data/out/damaged.npz", "");
+    script("get key results").fails_saying(&["zero_to_nine.npz has no answer", "damaged.npz is damaged"]);
+    assert!(!sandbox.path("results/zero_to_nine.npz").exists());
     script("try key").exits_with(1);
     script("get key results").fails_saying(&["zero_to_nine.error"]);
-    assert_eq!(sandbox.list("results"), [sandbox.path("results/zero_to_nine.error")]);
+    assert!(sandbox.path("results/zero_to_nine.error").exists() && !sandbox.path("results/zero_to_nine.npz").exists());
 }
 
 #[test]

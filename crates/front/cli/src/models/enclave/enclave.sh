@@ -47,6 +47,21 @@ crypt() {
 take_key() {
     key=$(outside "$1")
     [ -f "$key" ] && [ "$(wc -c <"$key")" -eq 16 ] || fail "$1 is not a key of 16 bytes, as \`seal\` makes"
+    # The tool decrypts only whole files, so a small one stands for the module.
+    [ -e model/key-check ] || return 0
+    scratch=$(mktemp)
+    crypt decrypt -w "$key" -i model/key-check -o "$scratch" 2>/dev/null && fits=yes || fits=
+    rm -f "$scratch"
+    [ -n "$fits" ] || fail "this bundle was not encrypted with $1; give the key that sealed it"
+}
+
+need_apart() {
+    case $(realpath -m -- "$1")/ in "$bundle"/*) fail "keep $2 outside the bundle, which goes to the host" ;; esac
+}
+
+note() {
+    problems="$problems
+  $1"
 }
 
 need_sealed() {
@@ -67,7 +82,7 @@ make_trial() {
 }
 
 caller=$PWD
-cd -P -- "$(dirname -- "$0")"
+cd -P -- "$(dirname -- "$(realpath -- "$0")")"
 bundle=$PWD
 # Copies may leave out empty folders.
 mkdir -p model data/in data/out
@@ -79,11 +94,12 @@ seal:1)
     need gramine-sgx-pf-crypt
     [ -e plain/model.kwm ] || fail "the module is encrypted already"
     key=$(outside "$1")
-    case $(realpath -m -- "$key") in "$bundle"/*) fail "keep the key outside the bundle, which goes to the host" ;; esac
+    need_apart "$key" "the key"
     [ -e "$key" ] || (umask 077 && crypt gen-key -w "$key")
     take_key "$1"
     # An encrypted file holds its own path, which must be the manifest's.
     crypt encrypt -w "$key" -i plain/model.kwm -o model/model.kwm
+    crypt encrypt -w "$key" -i bundle.json -o model/key-check
     rm -r plain
     ;;
 put:[01]) usage ;;
@@ -93,13 +109,19 @@ put:*)
     shift
     names=/
     for input; do
-        case $input in *.[nN][pP][zZ]) ;; *) fail "$input is not an .npz file" ;; esac
+        name=${input##*/}
+        case $name in
+        .*) fail "$input is a hidden file; rename it" ;;
+        *.[nN][pP][zZ]) name=${name%.*}.npz ;;
+        *) fail "$input is not an .npz file" ;;
+        esac
         [ -f "$(outside "$input")" ] || fail "there is no file $input"
-        case $names in */"${input##*/}"/*) fail "two inputs are named ${input##*/}; rename one" ;; esac
-        names=$names${input##*/}/
+        case $names in */"$name"/*) fail "two inputs are named $name; rename one" ;; esac
+        names=$names$name/
     done
     for input; do
         name=${input##*/}
+        name=${name%.*}.npz
         crypt encrypt -w "$key" -i "$(outside "$input")" -o "data/in/$name"
         # An earlier answer would pass for this input's.
         rm -f "data/out/$name" "data/out/${name%.*}.error"
@@ -109,20 +131,33 @@ get:2)
     need gramine-sgx-pf-crypt
     take_key "$1"
     folder=$(outside "$2")
+    need_apart "$folder" "the outputs"
     [ -n "$(ls data/out)" ] || fail "there are no outputs yet"
+    # Outputs have their inputs' names, and so would replace them.
+    [ ! -e "$folder" ] || [ -e "$folder/.kernway-outputs" ] || [ -z "$(ls -A "$folder")" ] ||
+        fail "$2 holds other files, which outputs could replace; name a new folder"
     mkdir -p "$folder"
+    : >"$folder/.kernway-outputs"
     trap 'rm -f "$folder/.partial"' EXIT
-    failed=
-    for output in data/out/*; do
-        crypt decrypt --verify -w "$key" -i "$output" -o "$folder/.partial" ||
-            fail "$output was not encrypted with $1, or has been changed or renamed"
-        name=${output##*/}
+    problems=
+    for input in data/in/*; do
+        [ -e "$input" ] || continue
+        name=${input##*/}
         # What an earlier run of that name left there would pass for this one's.
-        rm -f "$folder/${name%.*}".[nN][pP][zZ] "$folder/${name%.*}.error"
-        mv "$folder/.partial" "$folder/$name"
-        case $name in *.error) failed="$failed $name" ;; esac
+        rm -f "$folder/$name" "$folder/${name%.*}.error"
+        [ -e "data/out/$name" ] || [ -e "data/out/${name%.*}.error" ] || note "$name has no answer; run the enclave"
     done
-    [ -z "$failed" ] || fail "some runs failed; their causes are in $2:$failed"
+    for output in data/out/*; do
+        name=${output##*/}
+        if crypt decrypt --verify -w "$key" -i "$output" -o "$folder/.partial"; then
+            rm -f "$folder/${name%.*}.npz" "$folder/${name%.*}.error"
+            mv "$folder/.partial" "$folder/$name"
+            case $name in *.error) note "a run failed; its cause is in $2/$name" ;; esac
+        else
+            note "$output is damaged, or was changed or renamed"
+        fi
+    done
+    [ -z "$problems" ] || fail "some outputs are missing:$problems"
     ;;
 try:1)
     need gramine-direct
