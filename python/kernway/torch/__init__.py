@@ -18,6 +18,7 @@ from torch.fx import GraphModule
 
 from ..errors import InternalError, InvalidInputError, InvalidModelError, UnsupportedError
 from . import _elementwise, _layers, _layout  # noqa: F401
+from ._fused import DECOMPOSITIONS
 from ._graph import LOWERINGS
 from ._partition import partition
 from ._segment import Options
@@ -61,7 +62,7 @@ def _decompositions() -> dict[Any, Any]:
     names = (name.partition(".") for name in _FURTHER_DECOMPOSITIONS)
     packets = [(getattr(torch.ops.aten, name, None), overload) for name, _, overload in names]
     further = [getattr(packet, overload) if overload else packet for packet, overload in packets if packet is not None]
-    table = {**core_aten_decompositions(), **get_decompositions(further)}
+    table = {**core_aten_decompositions(), **get_decompositions(further), **DECOMPOSITIONS}
     return {operator: rule for operator, rule in table.items() if operator not in LOWERINGS}
 
 
@@ -73,7 +74,9 @@ def _compile(graph: GraphModule, options: Options) -> Callable[..., Any]:
     ]
     divided, left = partition(graph, weights, options)
     if left:
-        text = f"Kernway has no form of these, which run in PyTorch: {', '.join(sorted(left))}"
+        text = (
+            f"Kernway lacks these, or their types or arguments here, so they run in PyTorch: {', '.join(sorted(left))}"
+        )
         if options.strict:
             raise UnsupportedError(text)
         logging.getLogger("kernway").warning(text)

@@ -4,6 +4,7 @@ import os
 import shutil
 import tempfile
 import threading
+import warnings
 import weakref
 from collections import Counter
 from collections.abc import Sequence
@@ -74,7 +75,15 @@ class _Build:
         if all(now[0] != then[0] for _, now, then in pairs):
             return set()
         written = self._watch.changed() if self.is_live() else []
-        return {at for at, now, then in pairs if now != then} | {self.frozen[at] for at in written}
+        counted = {at for at, now, then in pairs if now != then}
+        uncounted = {self.frozen[at] for at in written} - counted
+        if uncounted and self._watch.was_late:
+            warnings.warn(
+                "a weight was written in a way that PyTorch does not count, so recent calls may have used its old "
+                "values; pass options={'freeze': False}",
+                stacklevel=2,
+            )
+        return counted | uncounted
 
 
 class Segment:

@@ -49,6 +49,18 @@ class Models(Case):
                 found = compiled(ids, attention_mask=mask)
             self.assert_close(found.last_hidden_state, model(ids, attention_mask=mask).last_hidden_state)
 
+    def test_torchs_own_transformer_layers_match_eager(self):
+        x, padding = torch.randn(2, 5, 16), torch.tensor([[False] * 5, [False] * 3 + [True] * 2])
+        causal = torch.ones(5, 5, dtype=torch.bool).triu(1)
+        for is_norm_first, masks in (False, ()), (True, (None, padding)), (False, (causal, padding)), (True, (causal,)):
+            form = {"norm_first": is_norm_first, "activation": "gelu" if is_norm_first else "relu"}
+            layer = nn.TransformerEncoderLayer(16, 2, 32, batch_first=True, **form).eval()
+            self.assert_close(torch.compile(layer, backend="kernway", options=STRICT)(x, *masks), layer(x, *masks))
+        attention = nn.MultiheadAttention(16, 2, batch_first=True).eval()
+        for more in {"key_padding_mask": padding}, {"need_weights": False}:
+            found = torch.compile(attention, backend="kernway", options=STRICT)(x, x, x, **more)
+            torch.testing.assert_close(found, attention(x, x, x, **more))
+
     def test_a_decoder_generates_what_eager_does(self):
         import transformers
 
@@ -80,12 +92,23 @@ class Behaviour(Case):
         for change in [
             lambda: None,
             lambda: model[0].weight.data.mul_(2),
+            lambda: model[0].weight.data[2].zero_(),
             lambda: model[2].weight[1, 5].add_(1),
             lambda: setattr(model[2], "bias", nn.Parameter(torch.randn(4))),
             *[lambda: model.load_state_dict(small().state_dict())] * 3,
         ]:
             change()
             self.assert_close(compiled(x), model(x))
+
+    def test_an_uncounted_write_to_a_large_weight_is_found_with_a_warning(self):
+        model, x = nn.Linear(1024, 512), torch.randn(1, 1024)
+        compiled = torch.compile(model, backend="kernway", options=STRICT)
+        compiled(x)
+        model.weight.data[400] = 0
+        with self.assertWarnsRegex(UserWarning, "may have used its old values"):
+            for _ in range(5):
+                found = compiled(x)
+        self.assert_close(found, model(x))
 
     def test_weights_that_move_or_are_replaced_leave_no_build_behind(self):
         from kernway.torch._segment import _Build

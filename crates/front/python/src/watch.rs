@@ -1,5 +1,9 @@
 //! Noticing that weights which were compiled in have been written to since.
 
+use std::collections::BTreeSet;
+use std::ops::Range;
+
+use crc32fast::hash as digest;
 use kernway::Tensor;
 use pyo3::prelude::*;
 
@@ -8,10 +12,28 @@ use crate::feed::Given;
 
 /// Each is a cache miss, in every call, for every weight.
 const SAMPLES: usize = 4;
+const PIECE_BYTES: usize = 1 << 16;
+/// Reading all of a large model's weights in every call would take as long as running it.
+const SWEPT_BYTES: usize = 1 << 19;
 
-/// A few words of each of some arrays. PyTorch counts writes to a tensor, but not those through `.data` or numpy.
-#[pyclass(frozen, module = "kernway._native")]
-pub struct Watch(Vec<Option<(Tensor, [u64; SAMPLES])>>);
+/// PyTorch counts writes to a tensor, but not those through `.data` or numpy. So each look reads a few words of every
+/// array, and the next stretch of a sweep over all their bytes.
+#[pyclass(module = "kernway._native")]
+pub struct Watch {
+    arrays: Vec<Option<(Tensor, [u64; SAMPLES])>>,
+    pieces: Vec<Piece>,
+    next_piece: usize,
+    changed: BTreeSet<usize>,
+    /// Whether a change was found that earlier looks may have missed.
+    #[pyo3(get)]
+    was_late: bool,
+}
+
+struct Piece {
+    array: usize,
+    bytes: Range<usize>,
+    digest: u32,
+}
 
 #[pymethods]
 impl Watch {
@@ -22,13 +44,31 @@ impl Watch {
             Given::Host(tensor) if tensor.is_lent() => Ok(Some((tensor.clone(), sample(&tensor)))),
             _ => Ok(None),
         };
-        arrays.iter().map(watch).collect::<Result<_>>().map(Watch)
+        let arrays = arrays.iter().map(watch).collect::<Result<Vec<_>>>()?;
+        let mut pieces = Vec::new();
+        for (array, watched) in arrays.iter().enumerate() {
+            let whole = watched.as_ref().map_or(&[][..], |(tensor, _)| tensor.bytes());
+            for (start, part) in (0..).step_by(PIECE_BYTES).zip(whole.chunks(PIECE_BYTES)) {
+                pieces.push(Piece { array, bytes: start..start + part.len(), digest: digest(part) });
+            }
+        }
+        Ok(Watch { arrays, pieces, next_piece: 0, changed: BTreeSet::new(), was_late: false })
     }
 
-    /// The positions of those that are seen to differ.
-    fn changed(&self) -> Vec<usize> {
+    /// The positions of those that have been seen to differ.
+    fn changed(&mut self) -> Vec<usize> {
         let differs = |(tensor, before): &(Tensor, _)| sample(tensor) != *before;
-        (0..self.0.len()).filter(|&position| self.0[position].as_ref().is_some_and(differs)).collect()
+        self.changed.extend((0..self.arrays.len()).filter(|&at| self.arrays[at].as_ref().is_some_and(differs)));
+        let (mut swept, mut count, mut is_new) = (0, 0, false);
+        while swept < SWEPT_BYTES && count < self.pieces.len() {
+            let Piece { array, bytes, digest: before } = &self.pieces[self.next_piece];
+            let differs = |(tensor, _): &(Tensor, _)| digest(&tensor.bytes()[bytes.clone()]) != *before;
+            is_new |= self.arrays[*array].as_ref().is_some_and(differs) && self.changed.insert(*array);
+            (swept, count) = (swept + bytes.len(), count + 1);
+            self.next_piece = (self.next_piece + 1) % self.pieces.len();
+        }
+        self.was_late |= is_new && count < self.pieces.len();
+        self.changed.iter().copied().collect()
     }
 }
 
