@@ -91,6 +91,10 @@ class StandIn(Case):
         }"""
         self.assert_runs_alike(model(text), {"s": [X[0], X * 2], "o": X, "x": X}, {"s": [X], "o": None, "x": X})
 
+    def test_a_free_extent_of_one_expands(self):
+        text = "g (float[n, 1] x, int64[2] to) => (float[?, ?] y) { y = Expand(x, to) }"
+        self.assert_runs_alike(model(text), {"x": X[:1, :1], "to": np.array([2, 2])})
+
     def test_a_sequence_of_known_length_is_one_output(self):
         for shape in "2, 3", "":
             text = f"""g (float[{shape}] x) => (seq(float[]) rows, float[{shape}] y) {{

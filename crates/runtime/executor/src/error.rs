@@ -33,7 +33,7 @@ pub enum Error {
          if the ONNX model allows these shapes, compile it for them with --shape or --inputs"
     )]
     Requirement { reason: String, at: String },
-    /// A requirement of sizes that depend on data, which no fixed shapes would lift.
+    /// A requirement of sizes that depend on data alone, which no fixed shapes would lift.
     #[error("the model cannot take these inputs{at}: {reason}")]
     Assumption { reason: String, at: String },
     #[error("the size of {what}{at} {cause}")]

@@ -138,7 +138,7 @@ impl Machine {
         let value = |Symbol(index)| format!("{} = {}", flow.symbol_names[index as usize], self.symbols[index as usize]);
         let values: Vec<_> = zero.symbols().into_iter().map(value).collect();
         let at = if values.is_empty() { String::new() } else { format!(" ({})", values.join(", ")) };
-        Err(match zero.symbols().into_iter().all(|symbol| flow.ports.gives(symbol)) {
+        Err(match zero.symbols().into_iter().any(|symbol| flow.ports.gives(symbol)) {
             true => Error::Requirement { reason: reason.clone(), at },
             false => Error::Assumption { reason: reason.clone(), at },
         })
