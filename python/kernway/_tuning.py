@@ -68,6 +68,8 @@ def tune(
     chosen = [resolve(device) for device in ([devices] if isinstance(devices, str | Device) else devices)]
     if not chosen:
         raise InvalidInputError("tuning needs at least one device")
+    if isinstance(budget, str) or isinstance(trial_limit, str):
+        raise InvalidInputError("`budget` and `trial_limit` are numbers of seconds, such as 120")
     worker = sys.executable, ["-P", "-c", _WORKER, os.path.dirname(os.path.dirname(os.path.abspath(__file__)))]
     tell = None if on_progress is None else lambda fields: on_progress(_report(fields))
     with model_file(model) as path, settings(chosen[0], options) as compiling:

@@ -18,7 +18,7 @@ pub fn check(chosen: &[&str]) -> Result<()> {
     if !packages.join("fastembed").exists() {
         run(python::pip(&python, "install").args(FASTEMBED.split(' ')).args(["--no-deps", "--target"]).arg(&packages))?;
     }
-    run(&mut cargo(&["build", "--workspace", "--locked", "--lib"]))?;
+    run(&mut cargo(&["build", "--workspace", "--locked", "--lib", "--example", "xtask"]))?;
     let library = format!("debug/libkernway_python.{}", std::env::consts::DLL_EXTENSION);
     run(Command::new(&python).arg(tests.join("stage.py")).arg(&packages).arg(target_folder().join(library)))?;
     run(Command::new(&python)

@@ -21,7 +21,7 @@ pub fn bench(arguments: &[&str]) -> Result<()> {
 fn script(path: &str) -> Result<Command> {
     let (package, built) = (target_folder().join("ray/package"), target_folder().join("debug"));
     let python = python::environment(&target_folder().join("ray/env"), "xtask/requirements-ray.txt")?;
-    run(&mut cargo(&["build", "--workspace", "--locked", "--lib", "--bin", "kernway"]))?;
+    run(&mut cargo(&["build", "--workspace", "--locked", "--lib", "--bin", "kernway", "--example", "xtask"]))?;
     let library = built.join(format!("libkernway_python.{}", std::env::consts::DLL_EXTENSION));
     run(Command::new(&python).arg(root().join("tests/python/package/stage.py")).arg(&package).arg(library))?;
     let mut command = Command::new(python);

@@ -80,11 +80,11 @@ impl Suite {
         side_by_side(|| self.run_long(rest), || self.run_meekly(names)).map(drop)
     }
 
-    /// At the lowest priority, and with the output held back until the end.
+    /// At a low priority, and with the output held back until the end.
     fn run_meekly(&self, names: &[&str]) -> Result<()> {
         let (cargo, path) = (self.command(), target_folder().join(names[0]).with_extension("log"));
         let mut meek = Command::new("nice");
-        meek.args(["-n", "19"]).arg(cargo.get_program()).args(cargo.get_args()).args(["--tests", "--"]).args(names);
+        meek.args(["-n", "10"]).arg(cargo.get_program()).args(cargo.get_args()).args(["--tests", "--"]).args(names);
         for (name, value) in cargo.get_envs() {
             match value {
                 Some(value) => meek.env(name, value),

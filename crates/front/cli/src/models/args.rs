@@ -93,8 +93,8 @@ pub struct ModelArgs {
     /// any/cuda and so on, the least busy among --nodes. Without --target, it decides what is compiled
     #[arg(long, value_name = "D", default_value = "cpu", action = ArgAction::Set)]
     pub device: Vec<DeviceName>,
-    /// cpu (this machine), x86-64, x86-64-v3, x86-64-v4, aarch64, cuda:sm_NN, hip:gfxNNN, opencl or wgpu. Repeat it
-    /// for a module that picks at load. TVM's strings, such as "llvm -mcpu=skylake-avx512", are taken too
+    /// cpu (this machine), x86-64, x86-64-v3, x86-64-v4, aarch64, aarch64-dot, cuda:sm_NN, hip:gfxNNN, opencl or wgpu.
+    /// Repeat it for a module that picks at load. TVM's strings, such as "llvm -mcpu=skylake-avx512", are taken too
     #[arg(long = "target", value_name = "T", value_parser = kernway::tvm::parse_target)]
     targets: Vec<(Target, Vec<Library>)>,
     /// Fix the shape of an input. May be repeated

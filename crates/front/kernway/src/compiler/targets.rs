@@ -85,7 +85,8 @@ fn check(target: &Target, precision: Precision) -> Result<()> {
             )
         }
         _ => format!(
-            "precision {precision} needs the tensor cores of cuda:sm_80 or later, but the target is {target}; \
+            "precision {precision} needs the tensor cores of cuda:sm_80 or later (or for f16, hip or wgpu), \
+             but the target is {target}; \
              use f32, or choose such a device or target"
         ),
     };

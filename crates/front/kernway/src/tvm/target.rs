@@ -9,7 +9,7 @@ use super::processors;
 use crate::{Device, DeviceKind, Error, ErrorKind, Library, Result, Target};
 
 const CHOICES: &str = "cpu, x86-64, x86-64-v3, x86-64-v4, x86-64-v3-vnni, x86-64-v4-vnni, x86-64-v4-bf16, aarch64, \
-                       cuda:sm_NN (75 and up), hip:gfx90a, hip:gfx942, hip:gfx1100, opencl or wgpu";
+                       aarch64-dot, cuda:sm_NN (75 and up), hip:gfx90a, hip:gfx942, hip:gfx1100, opencl or wgpu";
 const KINDS: &str = "llvm c cuda nvptx opencl rocm metal vulkan webgpu";
 /// These decide what is compiled.
 const HEEDED: &str = "mcpu mattr mtriple target arch libs";
