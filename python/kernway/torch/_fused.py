@@ -1,4 +1,4 @@
-"""Decompositions of the fused operators that `nn.TransformerEncoderLayer` and `nn.MultiheadAttention` use in inference."""
+"""Decompositions of the fused operators that PyTorch's own transformer layers use in inference."""
 
 from typing import Any
 
