@@ -6,6 +6,7 @@ to holding every embedding, with the model compiled beforehand and one thread to
 
 import argparse
 import multiprocessing
+import statistics
 import sys
 import time
 from pathlib import Path
@@ -44,7 +45,7 @@ def with_ray(model: Any, preprocess: Any, texts: list[str]) -> Any:
     return columns(results)["embedding"]
 
 
-def measure(texts: list[str]) -> bool:
+def measure(texts: list[str], rounds: int) -> bool:
     import kernway
     import kernway.ray
     from embedding import MODEL, Tokenize
@@ -62,16 +63,20 @@ def measure(texts: list[str]) -> bool:
         "Ray Data": lambda: with_ray(model, tokenize, texts),
         "Ray Data, one worker killed": lambda: with_ray(model, KillOnce(tokenize, len(texts) // 2, marker), texts),
     }
-    results, rates = [], []
-    for name, embed in sides.items():
-        start = time.perf_counter()
-        results.append(embed())
-        seconds = time.perf_counter() - start
-        rates.append(len(texts) / seconds)
-        np.testing.assert_allclose(results[-1][::SAMPLING], expected, rtol=0, atol=TOLERANCE)
-        np.testing.assert_allclose(results[-1], results[0], rtol=0, atol=TOLERANCE)
-        print(f"{name:28} {seconds:6.1f} s {rates[-1]:7.1f} a second {rates[-1] / rates[0]:6.1%}", flush=True)
-    assert marker.exists(), "no worker was killed"
+    times: dict[str, list[float]] = {name: [] for name in sides}
+    for _ in range(rounds):
+        results = []
+        for name, embed in sides.items():
+            start = time.perf_counter()
+            results.append(embed())
+            times[name].append(time.perf_counter() - start)
+            np.testing.assert_allclose(results[-1][::SAMPLING], expected, rtol=0, atol=TOLERANCE)
+            np.testing.assert_allclose(results[-1], results[0], rtol=0, atol=TOLERANCE)
+        assert marker.exists(), "no worker was killed"
+        marker.unlink()
+    rates = [len(texts) / statistics.median(seconds) for seconds in times.values()]
+    for (name, seconds), rate in zip(times.items(), rates, strict=True):
+        print(f"{name:28} {rate:7.1f} a second {rate / rates[0]:6.1%}; seconds:", *(f"{one:.1f}" for one in seconds))
     return rates[-1] >= TARGET * rates[0]
 
 
@@ -80,9 +85,10 @@ def main() -> None:
     parser.add_argument("kernway", type=Path, help="the command; the package must be importable")
     parser.add_argument("--sentences", type=int, default=10_000)
     parser.add_argument("--clauses", type=int, default=4, help="in a sentence, each of about seven tokens")
+    parser.add_argument("--rounds", type=int, default=3)
     args = parser.parse_args()
     with two_nodes(args.kernway, relays_output=False):
-        is_met = measure(sentences(args.sentences, args.clauses))
+        is_met = measure(sentences(args.sentences, args.clauses), args.rounds)
     print(f"the target of {TARGET:.0%} is {'met' if is_met else 'missed'}")
     sys.exit(not is_met)
 
