@@ -7,16 +7,13 @@ use std::process::Command;
 
 use anyhow::Result;
 
-use crate::shell::{cargo, root, run, side_by_side, target_folder};
+use crate::shell::{cargo, root, run, side_by_side, succeeds, target_folder};
 use crate::{opencl, piglit, python, rocm, system};
 
-/// Parts of the names of tests that compute for minutes and wait for nothing, in groups that run side by side. They
+/// Parts of the names of tests that compute for minutes and wait for nothing. They run side by side, and
 /// take whatever the other tests leave of the cores.
-const LONG_TESTS: [&[&str]; 3] = [
-    &["operators_compiled_for"],
-    &["more_node_cases_pass", "doctors_suite_passes_with_metals_abilities"],
-    &["_the_reference"],
-];
+const LONG_TESTS: [&str; 4] =
+    ["operators_compiled_for", "more_node_cases_pass", "doctors_suite_passes_with_metals_abilities", "_the_reference"];
 
 /// Returns the tests' Python.
 pub fn setup() -> Result<PathBuf> {
@@ -68,23 +65,25 @@ impl Suite {
         // From here on nothing is built, so no program is replaced under a running test.
         run(self.command().args(["--no-run", "--quiet"]))?;
         let others = || {
-            let skips = LONG_TESTS.into_iter().flatten().flat_map(|name| ["--skip", name]);
+            let skips = LONG_TESTS.into_iter().flat_map(|name| ["--skip", name]);
             let tested = run(self.command().arg("--").args(skips));
             tested.and(if piglit::is_installed() { piglit::sample() } else { Ok(()) })
         };
         side_by_side(|| self.run_long(&LONG_TESTS), others).map(drop)
     }
 
-    fn run_long(&self, groups: &[&[&str]]) -> Result<()> {
-        let Some((names, rest)) = groups.split_first() else { return Ok(()) };
-        side_by_side(|| self.run_long(rest), || self.run_meekly(names)).map(drop)
+    fn run_long(&self, names: &[&str]) -> Result<()> {
+        let Some((name, rest)) = names.split_first() else { return Ok(()) };
+        side_by_side(|| self.run_long(rest), || self.run_meekly(name)).map(drop)
     }
 
-    /// At a low priority, and with the output held back until the end.
-    fn run_meekly(&self, names: &[&str]) -> Result<()> {
-        let (cargo, path) = (self.command(), target_folder().join(names[0]).with_extension("log"));
-        let mut meek = Command::new("nice");
-        meek.args(["-n", "10"]).arg(cargo.get_program()).args(cargo.get_args()).args(["--tests", "--"]).args(names);
+    /// At the lowest priority, and with the output held back until the end.
+    fn run_meekly(&self, name: &str) -> Result<()> {
+        let (cargo, path) = (self.command(), target_folder().join(name).with_extension("log"));
+        let lowering: &[_] =
+            if succeeds("chrt", &["--idle", "0", "true"]) { &["chrt", "--idle", "0"] } else { &["nice"] };
+        let mut meek = Command::new(lowering[0]);
+        meek.args(&lowering[1..]).arg(cargo.get_program()).args(cargo.get_args()).args(["--tests", "--", name]);
         for (name, value) in cargo.get_envs() {
             match value {
                 Some(value) => meek.env(name, value),

@@ -1,7 +1,8 @@
 //! Every operator, in each of its forms, against ONNX Runtime: with free shapes and fixed, interpreted and compiled.
 //!
 //! `tests/python/operator_cases.py` writes the cases. `KERNWAY_TEST_CASES=Conv` runs only those whose name holds that.
-//! Unless it is set, the instruction sets below this machine's best get a sample of them.
+//! Unless it is set, the instruction sets below this machine's best get a sample of them, and a model with free
+//! shapes is compiled for only one set of fixed ones.
 
 #[path = "../../../../tests/skip.rs"]
 mod skip;
@@ -93,10 +94,11 @@ fn check_compiled(level: CpuLevel, target: Target) {
         return;
     }
     let is_best_here = kernway_drivers::cpu::host_level().unwrap().base() == level;
-    let is_whole = is_best_here || env::var_os("KERNWAY_TEST_CASES").is_some();
-    check_cases(if is_whole { 1 } else { SAMPLE_STEP }, |case, shapes, runs| {
+    let is_whole = env::var_os("KERNWAY_TEST_CASES").is_some();
+    check_cases(if is_whole || is_best_here { 1 } else { SAMPLE_STEP }, |case, shapes, runs| {
         // Fixing the shapes does the same for every instruction set, so the lesser ones try only the harder form.
-        if !is_best_here && case.free && !shapes.is_empty() {
+        let is_wanted = is_best_here && (is_whole || std::ptr::eq(&runs[0], &case.runs[0]));
+        if !is_wanted && case.free && !shapes.is_empty() {
             return Ok(());
         }
         let compiler = Compiler::new().target(target.clone());

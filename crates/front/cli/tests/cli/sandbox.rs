@@ -84,7 +84,9 @@ impl Sandbox {
     pub fn python_with(&self, more: &str, snippet: &str) {
         let helpers = include_str!("helpers.py");
         let script = format!("{helpers}\n{more}\nimport sys, textwrap\nexec(textwrap.dedent(sys.argv[1]))");
-        let output = Command::new(python()).args(["-c", &script, snippet]).current_dir(&self.folder).output();
+        let mut command = Command::new(python());
+        let output =
+            command.args(["-c", &script, snippet]).env("OPENBLAS_NUM_THREADS", "1").current_dir(&self.folder).output();
         let output = output.expect("these tests need Python with numpy and onnx: run `cargo xtask test`");
         assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     }

@@ -39,8 +39,12 @@ fn doctors_suite_passes_with_metals_abilities_and_every_shader_translates_to_its
         return;
     }
     let sandbox = Sandbox::new();
-    let doctor = sandbox.kernway("doctor --device wgpu:0").env("KERNWAY_WGPU_SHADERS", "shaders");
-    let report = doctor.env("KERNWAY_WGPU_EXTENSIONS", "metal").succeeds().out;
+    let doctor = |options: &str| {
+        let doctor = sandbox.kernway(&format!("doctor --device wgpu:0 {options}"));
+        doctor.env("KERNWAY_WGPU_SHADERS", "shaders").env("KERNWAY_WGPU_EXTENSIONS", "metal").succeeds().out
+    };
+    // f16 changes only what products and convolutions read.
+    let report = doctor("--precision f32") + &doctor("--precision f16 --case product-odd --case conv-odd-channels");
     assert_mentions(&report, &["f32     softmax-", "f32     attention-", "f16     conv-", "f16     product-"]);
     assert!(translate_to_metal(&sandbox.path("shaders")) >= 100);
 }

@@ -154,7 +154,9 @@ fn a_client_learns_that_its_worker_crashed_and_others_go_on() {
     let node = Node::setup().with_metrics().arguments("--tls on").env("OCL_ICD_VENDORS", no_drivers.path()).start();
     let mut bystander = Link::to(&node);
     for (fault, name) in [(Signal::SEGV, "SIGSEGV"), (Signal::ABORT, "SIGABRT")] {
-        let client = Link::to(&node);
+        let mut client = Link::to(&node);
+        // The client's side of the handshake ends before the worker's does.
+        client.ask().unwrap();
         signal(latest_worker(&node), fault);
         assert_mentions(&client.end(), &[&node.address, "crashed", name]);
         node.wait_for_log(name);
