@@ -1,12 +1,26 @@
 """What the Python snippets in these tests share. They run in the test's own folder."""
 
-import numpy as np
-import onnx
-import onnxruntime
-from onnx import helper, numpy_helper
+import importlib
 
-node = helper.make_node
+import numpy as np
+
+
+class Lazy:
+    """A module that is imported at its first use. onnx takes a second, and many snippets do without it."""
+
+    def __init__(self, name):
+        self._name = name
+
+    def __getattr__(self, attribute):
+        return getattr(importlib.import_module(self._name), attribute)
+
+
+onnx, onnxruntime, helper, numpy_helper = map(Lazy, ["onnx", "onnxruntime", "onnx.helper", "onnx.numpy_helper"])
 rng = np.random.default_rng(0)
+
+
+def node(*arguments, **attributes):
+    return helper.make_node(*arguments, **attributes)
 
 
 def floats(*shape):
